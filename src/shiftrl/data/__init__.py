@@ -1,0 +1,1 @@
+"""What methods learn from: transitions, tabular tasks, and domains that supply them."""

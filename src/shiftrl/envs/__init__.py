@@ -1,0 +1,16 @@
+"""Benchmark families. They register with Gymnasium by string, so that nothing heavy is loaded."""
+
+import gymnasium
+
+FAMILIES: dict[str, str] = {}
+"""The Gymnasium id of each built-in family, by the name that experiment files use."""
+
+
+def _register(family: str, name: str, entry_point: str, horizon: int | None = None) -> None:
+    FAMILIES[family] = f"shiftrl/{name}-v0"
+    gymnasium.register(FAMILIES[family], f"shiftrl.envs.{entry_point}", max_episode_steps=horizon)
+
+
+_register("cartpole", "Cartpole", "cartpole:make", horizon=3000)
+_register("pendulum-gain", "PendulumGain", "pendulum:make", horizon=200)
+_register("moving-goal", "MovingGoal", "moving_goal:make", horizon=200)

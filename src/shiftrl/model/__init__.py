@@ -1,0 +1,1 @@
+"""The multi-domain model: mechanisms, graph, change factors and perception."""

@@ -1,0 +1,58 @@
+"""Behaviours: how actions are chosen while experience is gathered."""
+
+from abc import abstractmethod
+from typing import final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from shiftrl.control.networks import Network
+from shiftrl.data.spaces import Actions, Choices
+
+
+class Behaviour(eqx.Module):
+    """A way to act in many environments at once.
+
+    Randomness is drawn for a whole rollout beforehand, which is far cheaper than step by step.
+    """
+
+    @abstractmethod
+    def noise(self, key: PRNGKeyArray, length: int, envs: int) -> PyTree:
+        """Arrays with the leading axes [length, envs]."""
+
+    @abstractmethod
+    def __call__(self, features: Float[Array, "envs features"], noise: PyTree) -> Array:
+        """One action for each environment, given one step's noise."""
+
+
+@final
+class Dithered(Behaviour):
+    """ε-greedy, for discrete or continuous actions. Without a network it is purely random.
+
+    A share `persistence` of the environments hold each random action for several steps, which
+    reaches states that independent draws cancel out of (Dabney et al., 2021).
+    """
+
+    network: Network | None
+    epsilon: Float[Array, "*envs"] | float
+    actions: Actions = eqx.field(static=True)
+    persistence: float = 0.0
+
+    def noise(self, key: PRNGKeyArray, length: int, envs: int) -> tuple[Array, Array]:
+        width = 1 if isinstance(self.actions, Choices) else self.actions.count
+        draws = jax.random.uniform(key, (length + 1, envs, 1 + width))
+        persists, duration = draws[-1, :, 0] < self.persistence, draws[-1, :, 1]
+        hold = jnp.where(persists, 2 ** (1 + 4 * duration).astype(int), 1)
+        draws = draws[jnp.arange(length)[:, None] // hold, jnp.arange(envs)]
+        explores = draws[..., 0] < self.epsilon
+        if isinstance(self.actions, Choices):
+            return explores, (draws[..., 1] * self.actions.count).astype(int)
+        return explores[..., None], 2 * draws[..., 1:] - 1
+
+    def __call__(self, features: Array, noise: tuple[Array, Array]) -> Array:
+        explores, random = noise
+        if self.network is None:
+            return random
+        return jnp.where(explores, random, self.network.act(features))

@@ -1,0 +1,99 @@
+"""What every policy learner provides, and the pieces that they share."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from shiftrl._storage import stored
+from shiftrl.control.behaviour import Behaviour
+from shiftrl.control.networks import Network
+from shiftrl.control.streams import Experience
+from shiftrl.data.spaces import Actions
+
+Weights = TypeVar("Weights")
+
+_ADAM = optax.chain(optax.clip_by_global_norm(10.0), optax.scale_by_adam())
+
+
+class LearnerState(NamedTuple):
+    network: Any
+    rest: PyTree
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learner(ABC):
+    """The frozen settings of an algorithm. `progress` runs from 0 to 1 over one training.
+
+    `steps` is the number of environment steps to train for when the caller names none.
+    """
+
+    steps: int = 1_200_000
+    envs: int = 64
+    rollout_length: int = 16
+    discount: float = 0.99
+
+    @abstractmethod
+    def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> Network:
+        """An untrained network."""
+
+    @abstractmethod
+    def start(self, network: Any, features: int, actions: Actions) -> LearnerState:
+        """The state in which training begins."""
+
+    @abstractmethod
+    def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> Behaviour:
+        """How to explore now."""
+
+    @abstractmethod
+    def update(
+        self, state: LearnerState, experience: Experience, progress: Array, key: PRNGKeyArray
+    ) -> LearnerState:
+        """Learn from one rollout."""
+
+
+@final
+@stored
+class RewardScale(eqx.Module):
+    """An affine change of rewards that keeps the best policy and makes their size about 0.1."""
+
+    offset: float = 0.0
+    factor: float = 1.0
+
+    @classmethod
+    def of(cls, rewards: np.ndarray, terminations: np.ndarray) -> "RewardScale":
+        # Where episodes can end, the level of the reward is itself the signal.
+        offset = 0.0 if terminations.any() or np.ptp(rewards) == 0 else float(rewards.mean())
+        size = float(np.sqrt(np.mean((rewards - offset) ** 2)))
+        return cls(offset, 0.1 / size if size > 0 else 1.0)
+
+    def apply(self, experience: Experience, discount: float) -> Experience:
+        # After termination the true reward is zero for ever, and that is shifted too.
+        after_end = experience.terminated * self.offset * discount / (1 - discount)
+        rewards = (experience.rewards - self.offset - after_end) * self.factor
+        return experience._replace(rewards=rewards)
+
+    def restore(self, values: Array, discount: float) -> Array:
+        """A network's values in the environment's own units."""
+        return values / self.factor + self.offset / (1 - discount)
+
+
+def anneal(start: float, end: float, fraction: Array) -> Array:
+    return start + (end - start) * jnp.minimum(fraction, 1.0)
+
+
+def start_adam(weights: PyTree) -> optax.OptState:
+    return _ADAM.init(weights)
+
+
+def adam_step(
+    weights: Weights, gradients: Weights, moments: optax.OptState, rate: Array | float
+) -> tuple[Weights, optax.OptState]:
+    directions, moments = _ADAM.update(gradients, moments)
+    return jax.tree.map(lambda weight, step: weight - rate * step, weights, directions), moments

@@ -1,0 +1,81 @@
+"""Policies as users call them."""
+
+import os
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from shiftrl import _storage
+from shiftrl._errors import InputError
+from shiftrl.control.networks import Network
+from shiftrl.control.streams import blank_memory
+from shiftrl.control.views import Step, View
+from shiftrl.data.spaces import Interface
+
+
+class Policy(eqx.Module):
+    """A network, the view through which it sees, and the context of one domain."""
+
+    interface: Interface = eqx.field(static=True)
+    view: View
+    context: PyTree
+    network: Network
+
+    def predict(
+        self,
+        observation: Any,
+        state: PyTree = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        *,
+        reward: Any = None,
+    ) -> tuple[Any, PyTree]:
+        """The action for one observation or a batch, and the `state` to pass to the next call.
+
+        `state` carries the history, and is None for a policy that needs none. `reward` is the
+        reward that came with the observation; only some methods read it.
+        """
+        observations, actions = self.interface.observations, self.interface.actions
+        seen = observations.encode(observation)
+        if not np.isfinite(seen).all():
+            raise InputError("the observation holds NaN or infinity")
+        single = seen.shape == observations.shape
+        batch: Any = seen[None] if single else seen
+        count = len(batch)
+
+        starts = state is None or (episode_start is not None and np.asarray(episode_start, bool))
+        first: Any = np.broadcast_to(starts, count)
+        memory, previous = state or (blank_memory(self.view, count), actions.blank(count))
+        if len(previous) != count:
+            raise InputError(f"state is for {len(previous)} environments, but got {count}")
+        earned: Any = np.where(first, 0, 0 if reward is None else reward).astype(np.float32)
+        step = Step(batch, (previous.T * ~first).T, earned, first)
+        seed = None if deterministic else int(np.random.default_rng().integers(2**31))
+
+        memory, chosen = _decide(self.view, self.context, self.network, memory, step, seed)
+        action = actions.decode(chosen)
+        state = None if memory is None else (memory, np.asarray(chosen))
+        return (action[0] if single else action), state
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the policy to the folder `path`, for `shiftrl.load`."""
+        _storage.save(self, path)
+
+
+@final
+@_storage.stored
+class PlainPolicy(Policy):
+    """A policy with nothing to say about its domain."""
+
+
+@jax.jit
+def _decide(
+    view: View, context: PyTree, network: Network, memory: PyTree, step: Step, seed: int | None
+) -> tuple[PyTree, Array]:
+    memory, features = jax.vmap(view, (0, 0, None))(memory, step, context)
+    if seed is None:
+        return memory, network.act(features)
+    return memory, network.sample(features, jax.random.key(seed))

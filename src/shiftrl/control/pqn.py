@@ -1,0 +1,96 @@
+"""PQN: Q(λ) on parallel environments, with no replay and no target network (Gallici, 2025)."""
+
+from dataclasses import dataclass
+from typing import final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
+
+from shiftrl._errors import InputError
+from shiftrl._storage import stored
+from shiftrl.control.behaviour import Dithered
+from shiftrl.control.learner import Learner, LearnerState, adam_step, anneal, start_adam
+from shiftrl.control.networks import QNetwork
+from shiftrl.control.streams import Experience
+from shiftrl.data.spaces import Actions, Choices
+
+
+@final
+@stored
+@dataclass(frozen=True, kw_only=True)
+class PQN(Learner):
+    """The default learner for discrete actions. `trace_decay` is λ."""
+
+    hidden: tuple[int, ...] = (64, 64)
+    epochs: int = 2
+    minibatches: int = 4
+    trace_decay: float = 0.9
+    learning_rate: float = 1e-3
+    final_epsilon: float = 0.05
+    persistence: float = 0.25
+
+    def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> QNetwork:
+        if not isinstance(actions, Choices):
+            raise InputError(f"PQN needs discrete actions, got {actions}")
+        return QNetwork.new(features, self.hidden, actions.count, rng)
+
+    def start(self, network: QNetwork, features: int, actions: Actions) -> LearnerState:
+        return LearnerState(network, start_adam(network))
+
+    def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> Dithered:
+        epsilon = anneal(1.0, self.final_epsilon, progress / 0.2)
+        return Dithered(state.network, epsilon, actions, self.persistence)
+
+    def update(
+        self, state: LearnerState, experience: Experience, progress: Array, key: PRNGKeyArray
+    ) -> LearnerState:
+        rate = self.learning_rate * anneal(1.0, 0.05, progress)
+        targets = lambda_returns(
+            experience.rewards,
+            state.network.value(experience.features[1:]),
+            experience.terminated,
+            experience.ended,
+            self.discount,
+            self.trace_decay,
+        )
+        rows = jax.tree.map(
+            lambda values: values.reshape(targets.size, *values.shape[2:]),
+            (experience.features[:-1], experience.actions, targets, experience.valid),
+        )
+
+        def loss(network: QNetwork, batch: PyTree) -> Array:
+            features, actions, targets, valid = batch
+            return jnp.mean(valid * optax.huber_loss(network.chosen(features, actions), targets))
+
+        def descend(state: LearnerState, chosen: Array) -> tuple[LearnerState, None]:
+            gradients = jax.grad(loss)(state.network, [values[chosen] for values in rows])
+            return LearnerState(*adam_step(state.network, gradients, state.rest, rate)), None
+
+        size = targets.size // self.minibatches
+        order = jax.random.permutation(key, targets.size)[: size * self.minibatches]
+        # Later epochs cut the same order at other places, which saves sorting again.
+        epochs = [jnp.roll(order, epoch * size // self.epochs) for epoch in range(self.epochs)]
+        return jax.lax.scan(descend, state, jnp.stack(epochs).reshape(-1, size))[0]
+
+
+def lambda_returns(
+    rewards: Float[Array, "length *envs"],
+    next_values: Float[Array, "length *envs"],
+    terminated: Bool[Array, "length *envs"],
+    ended: Bool[Array, "length *envs"],
+    discount: float,
+    trace_decay: float,
+) -> Float[Array, "length *envs"]:
+    """Peng's Q(λ) targets. They bootstrap through truncation and never through termination."""
+
+    def back(later: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
+        reward, next_value, terminated, ended = row
+        onward = next_value + trace_decay * ~ended * (later - next_value)
+        target = reward + discount * ~terminated * onward
+        return target, target
+
+    rows = (rewards, next_values, terminated, ended)
+    return jax.lax.scan(back, next_values[-1], rows, reverse=True)[1]

@@ -1,0 +1,283 @@
+"""Streams of experience from many environments at once, compiled or run by Gymnasium.
+
+The step after an episode ends only resets its environment, and is marked as not valid. Each
+observation is therefore perceived once, and a transition's successor is always the next row.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped
+
+from shiftrl._errors import InputError
+from shiftrl.control.behaviour import Behaviour
+from shiftrl.control.views import Step, View
+from shiftrl.data.domain import SimulatedDomain
+from shiftrl.data.dynamics import Dynamics
+
+LONGEST_STAGGER = 500
+
+
+class Experience(NamedTuple):
+    """One rollout. `features[t + 1]` follows `features[t]` wherever `valid[t]` holds."""
+
+    features: Float[Array, "length+1 envs features"]
+    actions: Shaped[Array, "length envs ..."]
+    rewards: Float[Array, "length envs"]
+    terminated: Bool[Array, "length envs"]
+    ended: Bool[Array, "length envs"]
+    valid: Bool[Array, "length envs"]
+    observations: Shaped[Array, "length+1 envs ..."] | None = None
+
+
+class Run(NamedTuple):
+    """Where a stream has got to. `steps_left` is zero once an episode has ended."""
+
+    states: PyTree
+    step: Step
+    memory: PyTree
+    steps_left: Int[Array, " envs"]
+
+
+class Stream(ABC):
+    """Environments that step together, each seen through one view with its own context."""
+
+    @abstractmethod
+    def start(self, seed: int, staggered: bool = False) -> Run:
+        """Begin an episode everywhere. `staggered` cuts the first ones short at random times."""
+
+    @abstractmethod
+    def rollout(
+        self,
+        run: Run,
+        behaviour: Behaviour,
+        key: PRNGKeyArray,
+        length: int,
+        keep_observations: bool = False,
+    ) -> tuple[Run, Experience]:
+        """Act for `length` steps."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release the environments."""
+
+
+def open_stream(
+    domains: Sequence[SimulatedDomain], view: View, contexts: PyTree, envs: int
+) -> Stream:
+    """`envs` environments, of which number i is a copy of domain i modulo their count.
+
+    `contexts` has one row for each domain. The caller charges the domains for what it draws.
+    """
+    assigned = np.arange(envs) % len(domains)
+    copies = [domains[index] for index in assigned]
+    contexts = jax.tree.map(lambda rows: np.asarray(rows)[assigned], contexts)
+    horizons = np.array([domain.horizon for domain in copies], np.int32)
+    dynamics = [domain._dynamics for domain in copies]
+    if dynamics[0] is None or len({jax.tree.structure(one) for one in dynamics}) > 1:
+        return HostedStream(copies, view, contexts, horizons)
+    stacked = jax.tree.map(lambda *values: np.stack(values), *dynamics)
+    no_action = domains[0].interface.actions.blank(envs)
+    return CompiledStream(stacked, view, contexts, horizons, no_action)
+
+
+def charge(domains: Sequence[SimulatedDomain], steps_by_env: Array | np.ndarray) -> None:
+    """Count the steps that the environments of `open_stream` took against their domains."""
+    for index, domain in enumerate(domains):
+        domain.charge(int(np.asarray(steps_by_env)[index :: len(domains)].sum()))
+
+
+@final
+class CompiledStream(eqx.Module, Stream):
+    """A stream that is a pure function, so that it can sit inside a compiled training loop.
+
+    `dynamics` has a row for each environment, unless it is `shared` by all.
+    """
+
+    dynamics: Dynamics
+    view: View
+    contexts: PyTree
+    horizons: Int[np.ndarray, " envs"]
+    no_action: np.ndarray
+    shared: bool = eqx.field(static=True, default=False)
+
+    def start(self, seed: int, staggered: bool = False) -> Run:
+        states, observations = self._begin(seed)
+        steps_left = _first_horizons(self.horizons, seed, staggered)
+        return _first_run(states, observations, self.no_action, self.view, steps_left)
+
+    @partial(jax.jit, static_argnames=("length", "keep_observations"))
+    def rollout(
+        self,
+        run: Run,
+        behaviour: Behaviour,
+        key: PRNGKeyArray,
+        length: int,
+        keep_observations: bool = False,
+    ) -> tuple[Run, Experience]:
+        def advance(run: Run, drawn: PyTree) -> tuple[Run, Experience]:
+            noise, fresh, step_keys, observe_keys = drawn
+            memory, features = jax.vmap(self.view)(run.memory, run.step, self.contexts)
+            actions = behaviour(features, noise)
+            states, rewards, terminated = self._each("step", step_keys, run.states, actions)
+
+            valid = run.steps_left > 0
+            states = _where(valid, states, fresh)
+            rewards, terminated = rewards * valid, terminated & valid
+            steps_left = jnp.where(valid, (run.steps_left - 1) * ~terminated, self.horizons)
+            observations = self._each("observe", observe_keys, states)
+            step = Step(observations, _where(valid, actions, self.no_action), rewards, ~valid)
+            seen = run.step.observation if keep_observations else None
+            row = Experience(features, actions, rewards, terminated, steps_left == 0, valid, seen)
+            return Run(states, step, memory, steps_left), row
+
+        envs = len(self.horizons)
+        noise_key, *keys = jax.random.split(key, 4)
+        reset_keys, step_keys, observe_keys = (jax.random.split(k, (length, envs)) for k in keys)
+        fresh = jax.vmap(partial(self._each, "reset"))(reset_keys)
+        noise = behaviour.noise(noise_key, length, envs)
+        run, rows = jax.lax.scan(advance, run, (noise, fresh, step_keys, observe_keys))
+        return run, _close_rollout(rows, run, self.view, self.contexts)
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+    @jax.jit
+    def _begin(self, seed: int) -> tuple[PyTree, Array]:
+        reset_keys, observe_keys = jax.random.split(jax.random.key(seed), (2, len(self.horizons)))
+        states = self._each("reset", reset_keys)
+        return states, self._each("observe", observe_keys, states)
+
+    def _each(self, method: str, *batches: PyTree) -> PyTree:
+        axes = (None if self.shared else 0, *(0 for _ in batches))
+        return jax.vmap(getattr(type(self.dynamics), method), axes)(self.dynamics, *batches)
+
+
+@final
+class HostedStream(Stream):
+    """A stream whose environments step in Python, between compiled decisions."""
+
+    def __init__(
+        self, domains: Sequence[SimulatedDomain], view: View, contexts: PyTree, horizons: np.ndarray
+    ) -> None:
+        self.envs = [domain._make() for domain in domains]
+        if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
+            raise InputError("a domain's function must make a new environment on every call")
+        self.interface = domains[0].interface
+        self.view, self.contexts = jax.device_put((view, contexts))
+        self.horizons = horizons
+
+    def start(self, seed: int, staggered: bool = False) -> Run:
+        seeds = np.random.default_rng(seed).integers(2**31, size=len(self.envs)).tolist()
+        seen = [env.reset(seed=seed)[0] for env, seed in zip(self.envs, seeds, strict=True)]
+        no_action = self.interface.actions.blank(len(self.envs))
+        steps_left = _first_horizons(self.horizons, seed, staggered)
+        return _first_run(None, self._stack(seen), no_action, self.view, steps_left)
+
+    def rollout(
+        self,
+        run: Run,
+        behaviour: Behaviour,
+        key: PRNGKeyArray,
+        length: int,
+        keep_observations: bool = False,
+    ) -> tuple[Run, Experience]:
+        noise = _draw_noise(behaviour, key, length, len(self.envs))
+        rows = []
+        for time in range(length):
+            memory, features, actions = _decide(
+                self.view, self.contexts, behaviour, run.memory, run.step, noise, time
+            )
+            actions, valid = np.asarray(actions), np.asarray(run.steps_left) > 0
+            observations, rewards, terminated, truncated = self._step(actions, valid)
+            going_on = ~(terminated | truncated)
+            steps_left = np.where(valid, (run.steps_left - 1) * going_on, self.horizons)
+            seen = run.step.observation if keep_observations else None
+            row: Any = np.asarray(features), actions, rewards, terminated, steps_left == 0, valid
+            rows.append(Experience(*row, observations=seen))
+            step: Any = observations, (actions.T * valid).T, rewards, ~valid
+            run = Run(None, Step(*step), memory, steps_left)
+        stacked = jax.tree.map(lambda *values: np.stack(values), *rows)
+        return run, _close_rollout(stacked, run, self.view, self.contexts)
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+    def _step(self, actions: np.ndarray, valid: np.ndarray) -> tuple[np.ndarray, ...]:
+        decoded = self.interface.actions.decode(actions)
+        commands = decoded.tolist() if actions.ndim == 1 else decoded
+        outcomes = [
+            env.step(command) if running else (env.reset()[0], 0.0, False, False, None)
+            for env, command, running in zip(self.envs, commands, valid.tolist(), strict=True)
+        ]
+        seen, earned, terminated, truncated, _ = zip(*outcomes, strict=True)
+        rewards = np.array(earned, np.float32)
+        if not np.isfinite(rewards).all():
+            raise InputError("an environment returned a reward that is NaN or infinite")
+        return self._stack(seen), rewards, np.array(terminated, bool), np.array(truncated, bool)
+
+    def _stack(self, seen: Sequence[Any]) -> np.ndarray:
+        observations = self.interface.observations.stack(seen)
+        if observations.dtype == np.uint8:
+            return observations
+        if not np.isfinite(observations).all():
+            raise InputError("an environment returned an observation that is NaN or infinite")
+        return observations.astype(np.float32)
+
+
+def blank_memory(view: View, envs: int) -> PyTree:
+    return jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], envs, 0), view.blank())
+
+
+def _first_horizons(horizons: np.ndarray, seed: int, staggered: bool) -> np.ndarray:
+    # Episodes that all end together would make every batch a slice of one moment in them.
+    if not staggered:
+        return horizons
+    longest = np.minimum(horizons, LONGEST_STAGGER)
+    return np.random.default_rng(seed).integers(1, longest + 1).astype(np.int32)
+
+
+def _first_run(states: PyTree, seen: Any, no_action: Any, view: View, steps_left: Any) -> Run:
+    envs = len(steps_left)
+    step: Any = seen, no_action, np.zeros(envs, np.float32), np.ones(envs, bool)
+    return Run(states, Step(*step), blank_memory(view, envs), steps_left)
+
+
+def _where(rows: Array, chosen: PyTree, otherwise: PyTree) -> PyTree:
+    return jax.tree.map(partial(jax.vmap(jnp.where), rows), chosen, otherwise)
+
+
+@jax.jit
+def _close_rollout(rows: Experience, run: Run, view: View, contexts: PyTree) -> Experience:
+    _, last = jax.vmap(view)(run.memory, run.step, contexts)
+    rows = rows._replace(features=jnp.concatenate([rows.features, last[None]]))
+    if rows.observations is None:
+        return rows
+    seen = jnp.concatenate([rows.observations, run.step.observation[None]])
+    return rows._replace(observations=seen)
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _draw_noise(behaviour: Behaviour, key: PRNGKeyArray, length: int, envs: int) -> PyTree:
+    return behaviour.noise(key, length, envs)
+
+
+@jax.jit
+def _decide(
+    view: View,
+    contexts: PyTree,
+    behaviour: Behaviour,
+    memory: PyTree,
+    step: Step,
+    noise: PyTree,
+    time: int,
+) -> tuple[PyTree, Array, Array]:
+    memory, features = jax.vmap(view)(memory, step, contexts)
+    return memory, features, behaviour(features, jax.tree.map(lambda rows: rows[time], noise))

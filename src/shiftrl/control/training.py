@@ -1,0 +1,203 @@
+"""The training loop that every learner and every kind of domain share."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from shiftrl._errors import DivergedError
+from shiftrl._progress import track
+from shiftrl._storage import stored
+from shiftrl.control.behaviour import Dithered
+from shiftrl.control.episodes import key_of, play
+from shiftrl.control.learner import Learner, LearnerState, RewardScale
+from shiftrl.control.networks import Network
+from shiftrl.control.streams import CompiledStream, Experience, Run, Stream, charge, open_stream
+from shiftrl.control.views import View
+from shiftrl.data.domain import SimulatedDomain
+from shiftrl.data.spaces import Actions
+
+TEST_EPISODES = 24
+
+
+@final
+@stored
+@dataclass(frozen=True)
+class LearningCurve:
+    """The greedy return on each training domain after so many training steps in all."""
+
+    steps: Int[np.ndarray, " checkpoints"]
+    returns: Float[np.ndarray, "checkpoints domains"]
+
+    def then(self, later: "LearningCurve") -> "LearningCurve":
+        steps = np.concatenate([self.steps, self.steps[-1] + later.steps])
+        return LearningCurve(steps, np.concatenate([self.returns, later.returns]))
+
+
+class Trained(NamedTuple):
+    """The best checkpoint with its mean return, and the learner's state at the very end."""
+
+    network: Network
+    score: float
+    curve: LearningCurve
+    state: LearnerState
+
+
+class _Loop(NamedTuple):
+    state: LearnerState
+    runs: tuple[Run, ...]
+    steps_by_env: Array
+    key: PRNGKeyArray
+
+
+def train(
+    learner: Learner,
+    domains: Sequence[SimulatedDomain],
+    view: View,
+    contexts: PyTree,
+    reward_scale: RewardScale,
+    *,
+    steps: int,
+    seed: int,
+    network: Network | None = None,
+    extra: CompiledStream | None = None,
+    schedule: tuple[float, float] = (0.0, 1.0),
+    checkpoints: int = 10,
+) -> Trained:
+    """Train one network on all of `domains`, and keep the checkpoint that does best on them.
+
+    `network` is where to start, `extra` is experience that costs the domains nothing, and
+    `schedule` is the stretch of the learner's exploration and learning-rate schedules to cover.
+    """
+    actions = domains[0].interface.actions
+    envs = max(learner.envs, len(domains))
+    tests = max(TEST_EPISODES, len(domains))
+    rollouts = math.ceil(steps / (checkpoints * envs * learner.rollout_length))
+    progress = np.linspace(*schedule, checkpoints * rollouts, dtype=np.float32)
+
+    with ExitStack() as stack:
+        real = stack.enter_context(closing(open_stream(domains, view, contexts, envs)))
+        testing = stack.enter_context(closing(open_stream(domains, view, contexts, tests)))
+        streams = (real,) if extra is None else (real, extra)
+        runs = tuple(stream.start(seed, staggered=True) for stream in streams)
+        features = _feature_count(view, runs[0], contexts)
+        if network is None:
+            network = learner.new_network(features, actions, np.random.default_rng(seed))
+        state = _start(learner, network, features, actions)
+        loop = _Loop(state, runs, jnp.asarray(np.zeros(envs, np.int32)), key_of(seed))
+        advance = _advance_compiled if isinstance(real, CompiledStream) else _advance_hosted
+
+        networks, returns, spent = [], [], []
+        for stretch in track(np.split(progress, checkpoints), "training the policy"):
+            loop = advance(learner, actions, streams, reward_scale, loop, stretch)
+            networks.append(jax.tree.map(np.array, loop.state.network))
+            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(networks[-1])):
+                raise DivergedError("policy training diverged: its weights are no longer finite")
+            # Every checkpoint meets the same starts, so that luck does not choose between them.
+            scores, lengths = play(testing, Dithered(loop.state.network, 0.0, actions), seed + 1)
+            charge(domains, lengths)
+            returns.append([scores[index :: len(domains)].mean() for index in range(len(domains))])
+            spent.append(int(np.sum(np.asarray(loop.steps_by_env))))
+        charge(domains, loop.steps_by_env)
+
+    means = np.mean(returns, 1)
+    best = max(range(checkpoints), key=lambda index: (means[index], index))
+    curve = LearningCurve(np.array(spent), np.array(returns))
+    return Trained(networks[best], float(means[best]), curve, loop.state)
+
+
+def _feature_count(view: View, run: Run, contexts: PyTree) -> int:
+    example = jax.tree.map(lambda rows: np.asarray(rows)[0], (run.memory, run.step, contexts))
+    return jax.eval_shape(type(view).__call__, view, *example)[1].shape[0]
+
+
+@partial(jax.jit, static_argnums=(0, 2, 3))
+def _start(learner: Learner, network: Network, features: int, actions: Actions) -> LearnerState:
+    return learner.start(network, features, actions)
+
+
+def _iterate(
+    learner: Learner,
+    actions: Actions,
+    streams: Sequence[Stream],
+    reward_scale: RewardScale,
+    loop: _Loop,
+    progress: Any,
+) -> _Loop:
+    key, update_key, *keys = _split(loop.key, 2 + len(streams))
+    behaviour = learner.behaviour(loop.state, actions, progress)
+    rollouts = [
+        stream.rollout(run, behaviour, stream_key, learner.rollout_length)
+        for stream, run, stream_key in zip(streams, loop.runs, keys, strict=True)
+    ]
+    runs, experiences = zip(*rollouts, strict=True)
+    state = _update(learner, loop.state, experiences, reward_scale, progress, update_key)
+    return _Loop(state, runs, loop.steps_by_env + experiences[0].valid.sum(0), key)
+
+
+@partial(jax.jit, static_argnums=1)
+def _split(key: PRNGKeyArray, count: int) -> list[PRNGKeyArray]:
+    return list(jax.random.split(key, count))
+
+
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _update(
+    learner: Learner,
+    state: LearnerState,
+    experiences: Sequence[Experience],
+    reward_scale: RewardScale,
+    progress: Array,
+    key: PRNGKeyArray,
+) -> LearnerState:
+    experience = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *experiences)
+    return learner.update(state, reward_scale.apply(experience, learner.discount), progress, key)
+
+
+def _advance_hosted(
+    learner: Learner,
+    actions: Actions,
+    streams: Sequence[Stream],
+    reward_scale: RewardScale,
+    loop: _Loop,
+    stretch: np.ndarray,
+) -> _Loop:
+    for progress in stretch:
+        loop = _iterate(learner, actions, streams, reward_scale, loop, progress)
+    return loop
+
+
+def _advance_compiled(
+    learner: Learner,
+    actions: Actions,
+    streams: Sequence[Stream],
+    reward_scale: RewardScale,
+    loop: _Loop,
+    stretch: np.ndarray,
+) -> _Loop:
+    # The length is traced, so that trainings of any length share one compiled program.
+    return _repeat(learner, actions, streams, reward_scale, loop, *stretch[[0, -1]], len(stretch))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _repeat(
+    learner: Learner,
+    actions: Actions,
+    streams: Sequence[Stream],
+    reward_scale: RewardScale,
+    loop: _Loop,
+    first: Array,
+    last: Array,
+    count: int,
+) -> _Loop:
+    def iterate(index: Array, loop: _Loop) -> _Loop:
+        progress = first + (last - first) * index / jnp.maximum(count - 1, 1)
+        return _iterate(learner, actions, streams, reward_scale, loop, progress)
+
+    return jax.lax.fori_loop(0, count, iterate, loop)

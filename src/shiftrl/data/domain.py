@@ -1,0 +1,155 @@
+"""Domains: the only way in which a method meets the world."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from typing import Any, final
+
+import gymnasium
+from gymnasium import wrappers
+
+from shiftrl._errors import InputError
+from shiftrl.data.collection import Predicts, collect
+from shiftrl.data.dynamics import CompiledEnv, Dynamics
+from shiftrl.data.spaces import Interface
+from shiftrl.data.trajectories import Trajectories
+
+DEFAULT_BUDGET = 50
+DEFAULT_HORIZON = 2000
+MAX_DOMAINS = 256
+
+_TRANSPARENT_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+
+
+class Domain(ABC):
+    """A source of transitions that counts what is drawn and hides its true parameters."""
+
+    def __init__(self, budget: int | None) -> None:
+        self.budget = budget
+        self.samples = 0
+
+    @property
+    def allowance(self) -> int:
+        """How many more transitions a method should draw in order to adapt."""
+        return DEFAULT_BUDGET if self.budget is None else self.budget - self.samples
+
+    def charge(self, samples: int) -> None:
+        """Count `samples` as drawn, and refuse to go past the budget."""
+        if self.budget is not None and self.samples + samples > self.budget:
+            raise InputError(
+                f"{self.samples + samples} transitions were asked of a domain "
+                f"whose budget is {self.budget}"
+            )
+        self.samples += samples
+
+    @abstractmethod
+    def collect(
+        self, steps: int, seed: int, policy: Predicts | Callable[[Any], Any] | None = None
+    ) -> Trajectories:
+        """Draw `steps` transitions, with random actions unless `policy` is given."""
+
+
+@final
+class SimulatedDomain(Domain):
+    """A domain that can be acted in, given as a function that makes a Gymnasium environment.
+
+    `horizon` is the environment's time limit, or `DEFAULT_HORIZON` if it declares none.
+    """
+
+    def __init__(self, make: Callable[[], gymnasium.Env], budget: int | None = None) -> None:
+        super().__init__(budget)
+        self._make = make
+        env = make()
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"a domain's function must make one gymnasium.Env, got {env!r}")
+        with closing(env):
+            self.interface = Interface.of(env)
+            self.horizon = (env.spec and env.spec.max_episode_steps) or DEFAULT_HORIZON
+            self._dynamics = _compiled_dynamics(env)
+
+    def collect(
+        self, steps: int, seed: int, policy: Predicts | Callable[[Any], Any] | None = None
+    ) -> Trajectories:
+        self.charge(steps)
+        with closing(self._make()) as env:
+            return collect(env, steps, seed, policy)
+
+
+@final
+class LoggedDomain(Domain):
+    """A domain known only by its log, which is handed out in order whatever the policy."""
+
+    def __init__(self, log: Trajectories) -> None:
+        if len(log) == 0:
+            raise InputError("the log is empty: it holds no transitions")
+        super().__init__(budget=len(log))
+        self._log = log
+
+    def collect(
+        self, steps: int, seed: int, policy: Predicts | Callable[[Any], Any] | None = None
+    ) -> Trajectories:
+        self.charge(steps)
+        return self._log[self.samples - steps : self.samples]
+
+
+DomainLike = Domain | Trajectories | Callable[[], gymnasium.Env]
+
+
+def as_domain(value: DomainLike) -> Domain:
+    if isinstance(value, Domain):
+        return value
+    if isinstance(value, Trajectories):
+        return LoggedDomain(value)
+    if callable(value):
+        return SimulatedDomain(value)
+    raise InputError(
+        f"a domain is Trajectories or a function that makes an environment, such as "
+        f"`lambda: gymnasium.make(...)`; got {type(value).__name__}"
+    )
+
+
+def as_sources(sources: Mapping[str, DomainLike]) -> dict[str, Domain]:
+    """Wrap and check the named domains that a method is fitted on."""
+    check_domain_count(sources)
+    domains = {}
+    for name, source in sources.items():
+        try:
+            domains[str(name)] = as_domain(source)
+        except InputError as error:
+            raise InputError(f"domain {name!r}: {error}") from error
+    return domains
+
+
+def check_domain_count(domains: Mapping[str, object]) -> None:
+    if not isinstance(domains, Mapping):
+        raise InputError(f"domains come as a mapping from names, got {type(domains).__name__}")
+    if len(domains) < 2:
+        raise InputError(f"at least two domains are needed to see a change, got {len(domains)}")
+    if len(domains) > MAX_DOMAINS:
+        raise InputError(f"got {len(domains)} domains; the limit is {MAX_DOMAINS}")
+
+
+def simulated(domains: Mapping[str, Domain]) -> dict[str, SimulatedDomain]:
+    """Those of `domains` that a policy can train in. They must share their spaces."""
+    found = {name: one for name, one in domains.items() if isinstance(one, SimulatedDomain)}
+    if not found:
+        raise InputError(
+            "a policy needs at least one environment to train in; "
+            "to learn what changed from logs alone, use shiftrl.explain"
+        )
+    (first_name, first), *others = found.items()
+    for name, other in others:
+        if other.interface != first.interface:
+            raise InputError(
+                f"the domains' spaces do not match: {first_name!r} has {first.interface}, "
+                f"but {name!r} has {other.interface}"
+            )
+    return found
+
+
+def _compiled_dynamics(env: gymnasium.Env) -> Dynamics | None:
+    if env.spec is None and env is not env.unwrapped:
+        return None  # A time limit may be hidden among the wrappers.
+    while isinstance(env, _TRANSPARENT_WRAPPERS):
+        env = env.env
+    return env.dynamics if isinstance(env, CompiledEnv) else None

@@ -1,0 +1,91 @@
+"""Environments written in JAX, and their Gymnasium face."""
+
+from abc import abstractmethod
+from typing import Any, final
+
+import equinox as eqx
+import gymnasium
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
+
+from shiftrl import _compilation
+from shiftrl.data.spaces import read_action_space
+
+_compilation.keep_on_disk()
+
+
+class Dynamics(eqx.Module):
+    """One domain as pure functions of a single state.
+
+    Numeric fields are the domain's parameters. They are traced, so that all the domains of a
+    family share one compiled program. Whatever changes a shape is a static field.
+    """
+
+    @abstractmethod
+    def reset(self, key: PRNGKeyArray) -> PyTree:
+        """Draw a start state."""
+
+    @abstractmethod
+    def step(
+        self, key: PRNGKeyArray, state: PyTree, action: Array
+    ) -> tuple[PyTree, Float[Array, ""], Bool[Array, ""]]:
+        """The next state, the reward, and whether the episode has terminated.
+
+        A discrete action counts from zero. A continuous one is flat and runs from −1 to 1.
+        """
+
+    @abstractmethod
+    def observe(self, key: PRNGKeyArray, state: PyTree) -> Array:
+        """What the agent sees of `state`."""
+
+
+@final
+class CompiledEnv(gymnasium.Env):
+    """`Dynamics` as a Gymnasium environment. Methods train on it without leaving `jit`."""
+
+    def __init__(
+        self,
+        dynamics: Dynamics,
+        observation_space: gymnasium.Space,
+        action_space: gymnasium.Space,
+        state_names: tuple[str, ...] | None = None,
+    ) -> None:
+        self.dynamics = jax.tree.map(lambda value: np.asarray(value, np.float32), dynamics)
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self.state_names = state_names
+        self.state: PyTree = None
+        self._actions = read_action_space(action_space)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.state, observation = _reset(self.dynamics, self._draw_seed())
+        return np.array(observation), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        self.state, observation, reward, terminated = _step(
+            self.dynamics, self._draw_seed(), self.state, self._actions.encode([action])[0]
+        )
+        return np.array(observation), float(reward), bool(terminated), False, {}
+
+    def _draw_seed(self) -> np.uint32:
+        return self.np_random.integers(2**32, dtype=np.uint32)
+
+
+@jax.jit
+def _reset(dynamics: Dynamics, seed: Array) -> tuple[PyTree, Array]:
+    reset_key, observe_key = jax.random.split(jax.random.key(seed))
+    state = dynamics.reset(reset_key)
+    return state, dynamics.observe(observe_key, state)
+
+
+@jax.jit
+def _step(
+    dynamics: Dynamics, seed: Array, state: PyTree, action: Array
+) -> tuple[PyTree, Array, Array, Array]:
+    step_key, observe_key = jax.random.split(jax.random.key(seed))
+    state, reward, terminated = dynamics.step(step_key, state, action)
+    return state, dynamics.observe(observe_key, state), reward, terminated

@@ -1,0 +1,152 @@
+"""Training in two rounds, so that states which random play never reaches are seen in time.
+
+A short first round gives a policy good enough to get somewhere. Its data then set the scale of
+the states, and whatever else the method learns from data, for the rest of the training.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import final
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from shiftrl.control.behaviour import Dithered
+from shiftrl.control.episodes import record
+from shiftrl.control.learner import Learner
+from shiftrl.control.networks import Network
+from shiftrl.control.policy import PlainPolicy
+from shiftrl.control.pqn import PQN
+from shiftrl.control.streams import CompiledStream
+from shiftrl.control.training import Trained, train
+from shiftrl.data.domain import SimulatedDomain
+from shiftrl.data.spaces import Interface
+from shiftrl.methods.survey import RECORDING_ENVS, Context, StateView, Survey
+
+FACTOR_SLOTS = 8
+"""Networks always read this many change factors, so that all methods share compiled programs."""
+
+FIRST_ROUND = 0.3
+RECORDED_SHARE = 0.08
+MAX_RECORDED_BYTES = 150e6
+
+
+@final
+@dataclass(frozen=True)
+class Plan:
+    """What the network reads in each domain of a survey, and any imagined experience."""
+
+    view: StateView
+    change_factors: dict[str, Float[np.ndarray, " slots"]]
+    imagined: CompiledStream | None = None
+
+    @classmethod
+    def blind(cls, survey: Survey) -> "Plan":
+        """All the states, and nothing about the domain."""
+        return cls(survey.view(), {name: np.zeros(FACTOR_SLOTS) for name in survey.states})
+
+    def features(self, survey: Survey) -> Float[np.ndarray, "rows features"]:
+        blocks = []
+        for name, data in survey.states.items():
+            sample = data.observations[:: 1 + len(data) // 2000]
+            states = (sample - self.view.centre) * self.view.gain
+            blocks.append(np.hstack([states, np.tile(self.change_factors[name], (len(states), 1))]))
+        return np.concatenate(blocks)
+
+
+@final
+@dataclass(frozen=True)
+class Round:
+    """A policy in training, with the data that it has met."""
+
+    domains: Mapping[str, SimulatedDomain]
+    learner: Learner
+    survey: Survey
+    plan: Plan
+    trained: Trained
+
+    def policy(self) -> PlainPolicy:
+        """The policy as it acts in the first of the domains."""
+        contexts = _contexts(self.domains, self.survey, self.plan)
+        context = jax.tree.map(lambda rows: rows[0], contexts)
+        return PlainPolicy(self.survey.interface, self.plan.view, context, self.trained.network)
+
+    def carried_to(self, plan: Plan) -> Network:
+        """The network, reading `plan`'s features in place of its own as well as a line can."""
+        new, old = plan.features(self.survey), self.plan.features(self.survey)
+        fit, *_ = np.linalg.lstsq(np.column_stack([new, np.ones(len(new))]), old, rcond=1e-4)
+        return self.trained.network.rebased(fit[:-1], fit[-1])
+
+
+def default_learner(interface: Interface) -> Learner:
+    return PQN()
+
+
+def first_round(
+    domains: Mapping[str, SimulatedDomain],
+    learner: Learner,
+    survey: Survey,
+    plan: Plan,
+    steps: int,
+    seed: int,
+) -> Round:
+    """Train on a part of the `steps`, then record the policy at several levels of exploration."""
+    members = list(domains.values())
+    contexts = _contexts(domains, survey, plan)
+    trained = train(
+        learner,
+        members,
+        plan.view,
+        contexts,
+        survey.reward_scale,
+        steps=max(1, round(FIRST_ROUND * steps)),
+        seed=seed,
+        schedule=(0.0, FIRST_ROUND),
+        checkpoints=3,
+    )
+    envs = max(RECORDING_ENVS, len(members))
+    epsilon = np.linspace(0.1, 0.6, envs, dtype=np.float32)
+    behaviour = Dithered(trained.network, epsilon, survey.interface.actions, persistence=0.25)
+    most = MAX_RECORDED_BYTES / (2 * np.prod(survey.interface.observations.shape))
+    amount = int(min(RECORDED_SHARE * steps, most))
+    recorded = record(members, plan.view, contexts, behaviour, envs, amount, seed + 2)
+    survey = survey.extended(dict(zip(domains, recorded, strict=True)))
+    return Round(domains, learner, survey, plan, trained)
+
+
+def second_round(first: Round, plan: Plan, steps: int, seed: int) -> Round:
+    """Train on the rest of the `steps` under `plan`, starting from the first round's policy."""
+    trained = train(
+        first.learner,
+        list(first.domains.values()),
+        plan.view,
+        _contexts(first.domains, first.survey, plan),
+        first.survey.reward_scale,
+        steps=max(1, round((1 - FIRST_ROUND) * steps)),
+        seed=seed + 3,
+        network=first.carried_to(plan),
+        extra=plan.imagined,
+        schedule=(FIRST_ROUND, 1.0),
+        checkpoints=7,
+    )
+    trained = trained._replace(curve=first.trained.curve.then(trained.curve))
+    return Round(first.domains, first.learner, first.survey, plan, trained)
+
+
+def train_blind(
+    domains: Mapping[str, SimulatedDomain],
+    learner: Learner | None,
+    survey: Survey,
+    steps: int | None,
+    seed: int,
+) -> Round:
+    """Both rounds for a policy that is told nothing about its domain."""
+    learner = learner or default_learner(survey.interface)
+    steps = steps or learner.steps
+    first = first_round(domains, learner, survey, Plan.blind(survey), steps, seed)
+    return second_round(first, Plan.blind(first.survey), steps, seed)
+
+
+def _contexts(domains: Mapping[str, SimulatedDomain], survey: Survey, plan: Plan) -> Context:
+    return survey.contexts(list(domains), np.array([plan.change_factors[name] for name in domains]))

@@ -1,0 +1,58 @@
+"""Perception: from observations to states. For observed states it is the identity."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Protocol, final
+
+import equinox as eqx
+from jaxtyping import Array, Float, PyTree
+
+from shiftrl._storage import stored
+from shiftrl.control.views import Step, View
+from shiftrl.data.trajectories import Trajectories
+
+
+class Perception(View):
+    """A view whose features are the state. Its context is a domain's observation factors, θ_o."""
+
+    names: eqx.AbstractVar[tuple[str, ...]]
+
+    @abstractmethod
+    def calibrate(self, data: Trajectories) -> PyTree:
+        """Estimate the observation factors of the domain that `data` came from."""
+
+    @abstractmethod
+    def states(self, data: Trajectories, observation_factors: PyTree) -> Trajectories:
+        """`data` with states in place of observations. Rows with too little history may go."""
+
+    def common_factors(self, calibrated: Sequence[PyTree]) -> PyTree:
+        """One set of observation factors for a method that does not tell domains apart."""
+        return calibrated[0]
+
+
+class PerceptionLearner(Protocol):
+    """The settings of a way to learn perception."""
+
+    def fit(self, data: Mapping[str, Trajectories], seed: int) -> Perception: ...
+
+
+@final
+@stored
+class ObservedStates(Perception):
+    """The observation is the state."""
+
+    names: tuple[str, ...] = eqx.field(static=True)
+
+    def blank(self) -> None:
+        return None
+
+    def __call__(
+        self, memory: None, step: Step, context: None
+    ) -> tuple[None, Float[Array, " states"]]:
+        return None, step.observation
+
+    def calibrate(self, data: Trajectories) -> None:
+        return None
+
+    def states(self, data: Trajectories, observation_factors: None) -> Trajectories:
+        return data
