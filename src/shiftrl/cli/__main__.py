@@ -1,0 +1,3 @@
+from shiftrl.cli import main
+
+main()

@@ -1,0 +1,149 @@
+"""From a spec's names and tables to environments and methods."""
+
+import inspect
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Literal
+
+import gymnasium
+from gymnasium.envs.registration import load_env_creator
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+
+from shiftrl._errors import InputError
+from shiftrl.envs import FAMILIES
+from shiftrl.experiments.imports import module_of, resolve
+from shiftrl.experiments.jobs import cause_of
+from shiftrl.experiments.loading import describe
+from shiftrl.experiments.text import suggestion
+from shiftrl.experiments.transfer import Arguments, Spec
+from shiftrl.methods import METHODS
+
+COMPONENTS = {
+    "dqn": "shiftrl.control.dqn:DQN",
+    "pqn": "shiftrl.control.pqn:PQN",
+}
+"""What a table with a `name` may stand for in a method's settings, besides `module:Class`."""
+
+SHARED_SETTINGS = ("steps", "learner", "perception")
+
+Make = Callable[[], gymnasium.Env]
+
+
+@contextmanager
+def blaming(key: str) -> Iterator[None]:
+    """Turn any error in the enclosed code, which may be the user's, into one that names `key`."""
+    try:
+        yield
+    except Exception as error:
+        raise InputError(f"{key}: {cause_of(error)}") from error
+
+
+def environments(spec: Spec, role: Literal["sources", "targets"]) -> dict[str, Make]:
+    """For each domain, a function that makes its environment in this process or another."""
+    with blaming("environment"):
+        shared = _creator(spec, spec.environment)
+    makers: dict[str, Make] = {}
+    for name, own in getattr(spec, role).items():
+        arguments = spec.arguments | own
+        with blaming(f"{role}.{name}"):
+            if any(key.isdigit() for key in own):  # TOML reads the name 0.5 as the key 5 in 0.
+                raise InputError('put a name that holds a dot in quotes, as in "0.5" = { ... }')
+            other = arguments.pop("environment", None)
+            creator = shared if other is None else _creator(spec, other)
+            if callable(creator):
+                _check_keys(creator, arguments, "argument")
+                makers[name] = partial(creator, **arguments)
+            else:
+                entry = creator.entry_point
+                entry = load_env_creator(entry) if isinstance(entry, str) else entry
+                _check_keys(entry, arguments, "argument", "max_episode_steps")
+                makers[name] = partial(gymnasium.make, creator, **arguments)
+    return makers
+
+
+def method(spec: Spec, label: str, seed: int) -> Any:
+    """The method that `label` stands for, with its settings, not yet fitted."""
+    name, fixed = spec.method_of(label), {}
+    if name in METHODS:
+        reference, fixed = METHODS[name]
+        cls = resolve(f"shiftrl.methods.{reference}", [])
+    elif ":" in name:
+        cls = resolve(name, spec.module_folders)
+    else:
+        known = suggestion(name, dict.fromkeys([*METHODS, *spec.settings.keys() - {label}]))
+        raise InputError(f"unknown method {name!r}; {known}")
+    if not (hasattr(cls, "fit") and hasattr(cls, "adapt")):
+        raise InputError(f"{name} is not a method: it needs `fit` and `adapt`")
+
+    own = {key: value for key, value in spec.settings.get(label, {}).items() if key != "method"}
+    shared = {key: getattr(spec, key) for key in SHARED_SETTINGS} | {"seed": seed}
+    takes = inspect.signature(cls).parameters
+    shared = {key: value for key, value in shared.items() if key in takes and value is not None}
+    with blaming(f"settings of {label}"):
+        if "seed" in own:
+            raise InputError("the runner sets the seed; use the top-level key `seeds`")
+        return _construct(spec, cls, shared | fixed | own)
+
+
+def _creator(spec: Spec, name: str) -> Any:
+    """A function that makes environments, or Gymnasium's record of a registered one."""
+    if ":" in name:
+        module, attribute = module_of(name, spec.module_folders), name.partition(":")[2]
+        if attribute.isidentifier() and (
+            hasattr(module, attribute) or attribute not in gymnasium.registry
+        ):
+            return resolve(name, spec.module_folders)
+        name = attribute  # Gymnasium's own form: importing the module registers the id.
+    if FAMILIES.get(name, name) not in gymnasium.registry:
+        near = suggestion(name, [*FAMILIES, *gymnasium.registry])
+        hint = near if near.endswith("?") else f"the built-in families are {', '.join(FAMILIES)}"
+        raise InputError(f"{name!r} is no built-in family, Gymnasium id or module:function; {hint}")
+    return gymnasium.spec(FAMILIES.get(name, name))
+
+
+def _construct(spec: Spec, cls: Any, settings: Arguments) -> Any:
+    _check_keys(cls, settings, "setting")
+    parameters = inspect.signature(cls).parameters
+    values = {}
+    for key, value in settings.items():
+        with blaming(key):
+            if key in ("learner", "perception") or (isinstance(value, dict) and "name" in value):
+                values[key] = _component(spec, value)
+            else:
+                values[key] = _typed(value, parameters.get(key))
+    return cls(**values)
+
+
+def _component(spec: Spec, value: Any) -> Any:
+    settings = dict(value) if isinstance(value, dict) else {"name": value}
+    name = str(settings.pop("name", ""))
+    if name not in COMPONENTS and ":" not in name:
+        problem = f"unknown name {name!r}" if name else "the table needs a `name`"
+        raise InputError(f"{problem}; {suggestion(name, COMPONENTS)}")
+    folders = [] if name in COMPONENTS else spec.module_folders
+    return _construct(spec, resolve(COMPONENTS.get(name, name), folders), settings)
+
+
+def _typed(value: Any, parameter: inspect.Parameter | None) -> Any:
+    """`value` checked against the annotation, with arrays as tuples where it asks for them."""
+    if parameter is None or parameter.annotation is parameter.empty:
+        return value
+    try:
+        adapter = TypeAdapter(parameter.annotation, config=ConfigDict(arbitrary_types_allowed=True))
+        return adapter.validate_json(json.dumps(value), strict=True)
+    except ValidationError as error:
+        raise InputError(describe(error)) from error
+    except PydanticUserError:
+        return value  # The annotation is not one that pydantic can check.
+
+
+def _check_keys(function: Any, given: Mapping[str, Any], noun: str, *extra: str) -> None:
+    parameters = inspect.signature(function).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return
+    known = [*parameters, *extra]
+    for key in given:
+        if key not in known:
+            raise InputError(f"unknown {noun} {key!r}; {suggestion(key, known)}")

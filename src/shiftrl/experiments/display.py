@@ -1,0 +1,51 @@
+"""A run's progress: bars on a terminal, and one line for each cell wherever the output goes."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import progress
+from rich.console import Console
+
+from shiftrl.experiments.jobs import Event, Failed, Progress
+
+
+@contextmanager
+def showing(stored: int, cells: int) -> Iterator[Callable[[Event], None]]:
+    """A function that shows events, for a run that has `stored` of its `cells` already."""
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    if stored:
+        console.print(f"Resuming: {stored} of {cells} cells are stored already.")
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        refresh_per_second=2,
+        disable=not (console.is_terminal or console.is_jupyter),
+    )
+    overall = bars.add_task("all cells", total=cells, completed=stored)
+    running: dict[str, tuple[progress.TaskID, float]] = {}
+    ended = stored
+
+    def show(event: Event) -> None:
+        nonlocal ended
+        if event.name not in running:
+            running[event.name] = bars.add_task(event.name, total=None), time.monotonic()
+        bar, began = running[event.name]
+        if isinstance(event, Progress):
+            description = f"{event.name}: {event.stage}"
+            bars.update(bar, description=description, completed=event.done, total=event.total)
+            return
+        ended += 1
+        bars.remove_task(bar)
+        bars.advance(overall)
+        outcome = "failed" if isinstance(event, Failed) else "done"
+        console.print(
+            f"[{ended}/{cells}] {event.name} {outcome} ({time.monotonic() - began:.0f} s)"
+        )
+
+    with bars:
+        yield show

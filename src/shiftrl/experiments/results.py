@@ -1,0 +1,166 @@
+"""What the cells of a transfer run have stored."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, final
+
+import numpy as np
+from jaxtyping import Float
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from shiftrl import _storage, methods
+from shiftrl._errors import InputError
+from shiftrl._files import write_atomically
+from shiftrl.experiments.folder import RunFolder
+from shiftrl.experiments.text import csv_text, folder_name
+from shiftrl.experiments.transfer import Spec
+from shiftrl.model.explanation import Explanation
+
+RECORD = "record.json"
+COLUMNS = "method,target,budget,seed,return,target_samples,source_samples,verdict"
+
+
+class Score(BaseModel):
+    """One adapted policy. `budget` is None for a method that trains in the target."""
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    target: str
+    budget: int | None
+    returns: list[float]
+    target_samples: int
+    adapt_seconds: float
+    verdict: str | None = None
+    reason: str | None = None
+    value_at_risk: float | None = None
+    change_factors: list[float] | None = None
+    uncertainty: list[float] | None = None
+
+
+class Curve(BaseModel):
+    steps: list[int]
+    returns: list[list[float]]
+
+
+class Record(BaseModel):
+    method: str
+    seed: int
+    images: bool
+    source_samples: int
+    fit_seconds: float
+    curve: Curve | None
+    scores: list[Score]
+
+
+@final
+@dataclass(frozen=True)
+class Results:
+    """The finished cells by their folders, in the order of the spec's methods, then of seeds."""
+
+    folder: RunFolder
+    spec: Spec
+    records: dict[Path, Record]
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> "Results":
+        return cls.read(RunFolder.open(Path(path)))
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "Results":
+        spec = folder.spec
+        if not isinstance(spec, Spec):
+            raise InputError(f"{folder.path} holds a {spec.kind} run, not a transfer run")
+        records = {cell: _read(cell) for cell in sorted(folder.path.glob("cells/[!.]*/"))}
+        ordered = {
+            cell: record
+            for method in spec.methods
+            for cell, record in sorted(records.items(), key=lambda item: item[1].seed)
+            if record.method == method
+        }
+        return cls(folder, spec, ordered)
+
+    @property
+    def methods(self) -> list[str]:
+        return list(dict.fromkeys(record.method for record in self.records.values()))
+
+    def named(self, name: str) -> str | None:
+        """The method of this run that is the built-in `name`, under that label or another."""
+        labels = [label for label in self.methods if self.spec.method_of(label) == name]
+        return name if name in labels else next(iter(labels), None)
+
+    @property
+    def reference(self) -> str:
+        """The method that the others are compared with: AdaRL, or else the first."""
+        return self.named("adarl") or self.methods[0]
+
+    def of(self, method: str) -> list[Record]:
+        return [record for record in self.records.values() if record.method == method]
+
+    def scores(self, method: str, target: str, budget: int) -> dict[int, Score]:
+        """Each seed's score."""
+        return {
+            record.seed: score
+            for record in self.of(method)
+            for score in record.scores
+            if score.target == target and score.budget in (budget, None)
+        }
+
+    def returns(self, method: str, target: str, budget: int) -> dict[int, float]:
+        """Each seed's mean return."""
+        scores = self.scores(method, target, budget)
+        return {seed: float(np.mean(score.returns)) for seed, score in scores.items()}
+
+    def sample(self, method: str, target: str, budget: int) -> Float[np.ndarray, " runs"]:
+        """What intervals are drawn from: the seeds' means, or a lone seed's episodes."""
+        scores = list(self.scores(method, target, budget).values())
+        if len(scores) == 1:
+            return np.array(scores[0].returns)
+        return np.array([np.mean(score.returns) for score in scores])
+
+    def explanations(self, method: str | None = None) -> list[Explanation]:
+        """What each seed found, for a method that explains."""
+        folders = [cell / "explanation" for cell in self._cells(method)]
+        return [_storage.load(folder) for folder in folders if folder.is_dir()]
+
+    def agent(self, method: str | None = None) -> Any:
+        """The first seed's fitted method."""
+        return methods.load(self._cells(method)[0] / "agent")
+
+    def policy(self, target: str, method: str | None = None, budget: int | None = None) -> Any:
+        """The first seed's policy for `target`, by default at the main budget."""
+        budgets = (budget or self.spec.main_budget, None)
+        for cell in self._cells(method):
+            for score in self.records[cell].scores:
+                if score.target == target and score.budget in budgets:
+                    return methods.load(policy_path(cell, target, score.budget))
+        raise InputError(f"{self.folder.path} holds no such policy for {target!r}")
+
+    def write_csv(self) -> None:
+        rows: list[Any] = [COLUMNS.split(",")]
+        for method in self.methods:
+            drawn = {record.seed: record.source_samples for record in self.of(method)}
+            for target in self.spec.targets:
+                for budget in self.spec.budgets:
+                    for seed, score in self.scores(method, target, budget).items():
+                        mean = float(f"{np.mean(score.returns):.10g}")
+                        samples = score.target_samples, drawn[seed]
+                        rows.append([method, target, budget, seed, mean, *samples, score.verdict])
+        if self.records:
+            write_atomically(self.folder.path / "results.csv", csv_text(rows))
+
+    def _cells(self, method: str | None) -> list[Path]:
+        label = method or self.reference
+        return [cell for cell, record in self.records.items() if record.method == label]
+
+
+def policy_path(cell: Path, target: str, budget: int | None) -> Path:
+    name = folder_name(target)
+    return cell / "policies" / (name if budget is None else f"{name}-budget-{budget}")
+
+
+def _read(cell: Path) -> Record:
+    try:
+        return Record.model_validate_json((cell / RECORD).read_bytes())
+    except (OSError, ValidationError) as error:
+        raise InputError(f"the cell {cell} is damaged; delete it and run again") from error

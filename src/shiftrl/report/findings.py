@@ -1,0 +1,87 @@
+"""What a transfer run found, in plain sentences."""
+
+from shiftrl.experiments import statistics
+from shiftrl.experiments.results import Results
+from shiftrl.experiments.text import counted, listed
+from shiftrl.report.returns import scale_of
+from shiftrl.report.tables import number
+
+
+def what_changed(results: Results) -> list[str]:
+    explanations = results.explanations()
+    if not explanations:
+        return []
+    first, seeds = explanations[0], len(explanations)
+    if seeds == 1:
+        return first.sentences()
+    changes = sum(other.changed == first.changed for other in explanations)
+    states = sum(other.minimal_states == first.minimal_states for other in explanations)
+    return [
+        *first.sentences(),
+        f"That is the first seed's finding. Of {seeds} seeds, {changes} find the same changes and "
+        f"{states} the same needed states.",
+    ]
+
+
+def how_adaptation_did(results: Results) -> list[str]:
+    budget = results.spec.main_budget
+    return [
+        " ".join([_score(results, target, budget), *_rivals(results, target, budget)])
+        for target in results.spec.targets
+        if results.scores(results.reference, target, budget)
+    ]
+
+
+def what_is_missing(results: Results) -> list[str]:
+    spec = results.spec
+    lines = [f"{cell} failed: {cause}" for cell, cause in results.folder.failures().items()]
+    short = [
+        method
+        for method in spec.methods
+        for target in spec.targets
+        if len(results.scores(method, target, spec.main_budget)) < spec.seeds
+    ]
+    if short:
+        names = listed(dict.fromkeys(short))
+        lines.append(f"Results are missing for {names}. Run the same command again to add them.")
+    return lines
+
+
+def _score(results: Results, target: str, budget: int) -> str:
+    method, scale = results.reference, scale_of(results)
+    sample = results.sample(method, target, budget)
+    scores = list(results.scores(method, target, budget).values())
+    drawn = counted(max(score.target_samples for score in scores), "target transition")
+    sentence = f"In {target}, {method} scores {number(sample.mean(), scale)} from {drawn}"
+
+    yardsticks = {
+        label: results.sample(label, target, budget)
+        for label in (results.named("pooled"), results.named("oracle"))
+        if label is not None and label != method and results.scores(label, target, budget)
+    }
+    if yardsticks:
+        parts = (f"{number(one.mean(), scale)} for {label}" for label, one in yardsticks.items())
+        sentence += f", against {listed(parts)}"
+    if len(yardsticks) == 2:
+        share = statistics.gap_closed(sample, *yardsticks.values())
+        if share is None:
+            sentence += ", which leaves no clear gap for adaptation to close"
+        else:
+            sentence += f": it closes {share:z.0%} of the gap".replace("-", "−")
+    return f"{sentence}."
+
+
+def _rivals(results: Results, target: str, budget: int) -> list[str]:
+    """Which methods matched or beat the reference on the same budget."""
+    ours = results.sample(results.reference, target, budget).mean()
+    ahead, level = [], []
+    for method in results.methods:
+        scores = results.scores(method, target, budget).values()
+        if method != results.reference and any(score.budget for score in scores):
+            theirs = results.sample(method, target, budget).mean()
+            if theirs > ours:
+                ahead.append(f"{method} ({number(theirs, scale_of(results))})")
+            elif theirs == ours:
+                level.append(method)
+    outcomes = {"It is behind": ahead, "It ties with": level}
+    return [f"{outcome} {listed(names)}." for outcome, names in outcomes.items() if names]

@@ -1,0 +1,132 @@
+"""The report of a transfer run."""
+
+from collections import Counter
+from importlib import import_module
+
+import numpy as np
+
+from shiftrl._errors import InputError
+from shiftrl.experiments.folder import RunFolder
+from shiftrl.experiments.results import Results
+from shiftrl.experiments.statistics import MIN_PAIRS
+from shiftrl.experiments.text import counted
+from shiftrl.report import findings, returns
+from shiftrl.report.explanation import Estimate, add_explanation
+from shiftrl.report.page import Page
+from shiftrl.report.tables import Table, number
+
+IMAGE_SECTIONS: tuple[str, ...] = ()
+"""Modules of this package whose `add_sections(page, results)` show what was seen in images."""
+
+
+def write(folder: RunFolder) -> list[str]:
+    results = Results.read(folder)
+    if not results.records:
+        raise InputError(f"{folder.path} has no finished cells to report on yet")
+    spec = results.spec
+    sizes = {"source": len(spec.sources), "target": len(spec.targets), "seed": spec.seeds}
+    design = ", ".join(counted(count, noun) for noun, count in sizes.items())
+    page = Page(spec.name, " · ".join(filter(None, [spec.description, design])))
+
+    opening = {
+        "This run is not complete": findings.what_is_missing(results),
+        "What changed": findings.what_changed(results),
+        "How adaptation did": findings.how_adaptation_did(results),
+    }
+    for title, sentences in opening.items():
+        if sentences:
+            page.summary(sentences, title)
+
+    if explanations := results.explanations():
+        add_explanation(page, explanations[0], _estimates(results))
+    _add_verdicts(page, results)
+    if any(record.images for record in results.records.values()):
+        for module in IMAGE_SECTIONS:
+            import_module(f"shiftrl.report.{module}").add_sections(page, results)
+    if returns.learning_curves(results):
+        page.heading("Learning")
+        page.figure(
+            returns.draw_learning(results),
+            "The greedy policy's return at each checkpoint, averaged over the sources. "
+            "With several seeds, the line is their mean and the band is their range.",
+        )
+    _add_returns(page, results)
+    _add_protocol(page, results)
+
+    results.write_csv()
+    page.write(folder.path / "report.html")
+    return [sentence for sentences in opening.values() for sentence in sentences]
+
+
+def _estimates(results: Results) -> dict[str, Estimate]:
+    # Each seed learns its own coordinates for θ, so only the first seed's fit the drawn graph.
+    first = results.of(results.reference)[0]
+    return {
+        score.target: Estimate(values, score.uncertainty or [0.0] * len(values))
+        for score in first.scores
+        if score.budget == results.spec.main_budget and (values := score.change_factors)
+    }
+
+
+def _add_verdicts(page: Page, results: Results) -> None:
+    rows = []
+    for target in results.spec.targets:
+        scores = results.scores(results.reference, target, results.spec.main_budget).values()
+        verdicts = Counter(score.verdict for score in scores if score.verdict).most_common()
+        if not verdicts:
+            continue
+        tally = ", ".join(f"{verdict} ({count} of {len(scores)})" for verdict, count in verdicts)
+        usual = verdicts[0][0]
+        reason = next(score.reason for score in scores if score.verdict == usual)
+        risks = [score.value_at_risk for score in scores if score.value_at_risk is not None]
+        risk = number(float(np.median(risks)), returns.scale_of(results)) if risks else "–"
+        rows.append([target, tally if len(scores) > 1 else usual, reason or "", risk])
+    if rows:
+        page.heading("Whether to trust it")
+        page.table(
+            Table(["Target", "Verdict", "Why", "Value at risk"], rows, labels=3),
+            f"What {results.reference} said of its own policy, before it was scored. The value at "
+            "risk is in reward units, and is an estimate and not a guarantee.",
+        )
+
+
+def _add_returns(page: Page, results: Results) -> None:
+    spec = results.spec
+    unit = "evaluation episodes of the one seed" if spec.seeds == 1 else "seeds"
+    narrow = " So few seeds make the intervals too narrow." if 1 < spec.seeds < MIN_PAIRS else ""
+    page.heading("Returns in the targets")
+    page.figure(
+        returns.draw_returns(results),
+        f"With {counted(spec.main_budget, 'target transition')}. Dots are {unit}. The tick is "
+        f"their interquartile mean, and the bar is its 95% bootstrap interval.{narrow}",
+    )
+    marks = (
+        f"● is below and ○ is above {results.reference}, by a two-sided Wilcoxon signed-rank test "
+        "at 5%, paired by seed and not corrected for the number of comparisons."
+        if spec.seeds >= MIN_PAIRS
+        else f"Wilcoxon marks are withheld, because they need at least {MIN_PAIRS} seeds."
+    )
+    means, interquartile = returns.mean_table(results), returns.interquartile_table(results)
+    page.table(means, f"Mean ± standard deviation over {unit}. {marks}")
+    page.table(interquartile, f"Interquartile mean and its 95% bootstrap interval, over {unit}.")
+    means.export(results.folder.path / "tables", "mean")
+    interquartile.export(results.folder.path / "tables", "interquartile-mean")
+    if len(spec.budgets) > 1:
+        page.figure(
+            returns.draw_budgets(results),
+            "Return against the target transitions allowed: interquartile means with their 95% "
+            "bootstrap intervals.",
+        )
+
+
+def _add_protocol(page: Page, results: Results) -> None:
+    page.heading("How it was run")
+    page.table(
+        returns.cost_table(results),
+        "Samples are counted by the runner, and include exploration and the tests of checkpoints. "
+        "Times are medians and include compilation. Every policy was scored on the same "
+        f"{counted(results.spec.episodes, 'episode')} for its seed, which no method saw.",
+    )
+    page.listing("The resolved spec", results.folder.spec_text())
+    versions = (f"{package} {version}" for package, version in results.folder.versions.items())
+    page.listing("Package versions", "\n".join(versions))
