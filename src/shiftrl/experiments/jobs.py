@@ -67,10 +67,12 @@ def available_cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
-def confine(cores: Sequence[int]) -> None:
-    """Keep this process to `cores`. XLA sizes its thread pool by affinity, and by nothing else."""
+def prepare_worker(cores: Sequence[int]) -> None:
+    """Call before importing JAX. XLA sizes its thread pool by affinity, and by nothing else."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, cores)
     os.environ["NUMBA_NUM_THREADS"] = str(len(cores))
+    # This level compiles about a third sooner, and the programs run as fast.
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
     # Otherwise the first worker would take most of a GPU's memory for itself.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -28,7 +28,7 @@ from shiftrl.experiments.jobs import (
     Progress,
     Task,
     available_cores,
-    confine,
+    prepare_worker,
 )
 
 _SERVE = "from shiftrl.experiments.workers import serve; serve()"
@@ -114,7 +114,7 @@ class _Worker:
 
 def serve() -> None:
     """Run the tasks that arrive on standard input, and end as soon as the runner does."""
-    confine([int(core) for core in sys.argv[1:]])
+    prepare_worker([int(core) for core in sys.argv[1:]])
     # The pipes move aside, so that an environment which prints or reads cannot disturb them.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
