@@ -65,7 +65,8 @@ def environments(spec: Spec, role: Literal["sources", "targets"]) -> dict[str, M
 
 def method(spec: Spec, label: str, seed: int) -> Any:
     """The method that `label` stands for, with its settings, not yet fitted."""
-    name, fixed = spec.method_of(label), {}
+    name = spec.method_of(label)
+    fixed: Arguments = {}
     if name in METHODS:
         reference, fixed = METHODS[name]
         cls = resolve(f"shiftrl.methods.{reference}", [])
