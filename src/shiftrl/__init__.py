@@ -7,13 +7,27 @@ from shiftrl import envs
 from shiftrl._errors import DivergedError, InputError, ShiftRLError
 
 if TYPE_CHECKING:
+    from shiftrl.control.dqn import DQN as DQN
+    from shiftrl.control.pqn import PQN as PQN
     from shiftrl.data.collection import collect as collect
     from shiftrl.data.trajectories import Trajectories as Trajectories
+    from shiftrl.methods import load as load
+    from shiftrl.methods.adarl import AdaRL as AdaRL
+    from shiftrl.model.explaining import explain as explain
+    from shiftrl.model.explanation import Explanation as Explanation
+    from shiftrl.model.verdict import Verdict as Verdict
 
 # Imported on first use, so that `shiftrl.lifelong` and `shiftrl --help` never load JAX.
 _HOMES = {
+    "AdaRL": "methods.adarl",
+    "DQN": "control.dqn",
+    "Explanation": "model.explanation",
+    "PQN": "control.pqn",
     "Trajectories": "data.trajectories",
+    "Verdict": "model.verdict",
     "collect": "data.collection",
+    "explain": "model.explaining",
+    "load": "methods",
 }
 
 __all__ = ["DivergedError", "InputError", "ShiftRLError", "envs"]

@@ -138,10 +138,9 @@ class CompiledStream(eqx.Module, Stream):
             return Run(states, step, memory, steps_left), row
 
         envs = len(self.horizons)
-        noise_key, *keys = jax.random.split(key, 4)
-        reset_keys, step_keys, observe_keys = (jax.random.split(k, (length, envs)) for k in keys)
+        noise_keys, reset_keys, step_keys, observe_keys = jax.random.split(key, (4, length, envs))
         fresh = jax.vmap(partial(self._each, "reset"))(reset_keys)
-        noise = behaviour.noise(noise_key, length, envs)
+        noise = behaviour.noise(noise_keys[0, 0], length, envs)
         run, rows = jax.lax.scan(advance, run, (noise, fresh, step_keys, observe_keys))
         return run, _close_rollout(rows, run, self.view, self.contexts)
 

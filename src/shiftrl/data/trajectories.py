@@ -9,6 +9,7 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from shiftrl._errors import InputError
+from shiftrl._storage import stored
 from shiftrl.data.spaces import default_names, is_image
 
 _COLUMNS = (
@@ -23,6 +24,7 @@ _COLUMNS = (
 
 
 @final
+@stored
 @dataclass(init=False, eq=False, repr=False)
 class Trajectories:
     """One row per transition, in the environment's own units, each episode in order.
@@ -111,6 +113,14 @@ class Trajectories:
         """Whether each row begins a run of consecutive transitions."""
         ended = self.terminations | self.truncations | ~self.has_next
         return np.concatenate([[True], ended[:-1]])[: len(self)]
+
+    def thinned(self, size: int) -> "Trajectories":
+        """About `size` rows, in runs spread over the whole log, and any rare terminal rows."""
+        if len(self) <= size:
+            return self
+        share = size / len(self)
+        kept = (np.arange(len(self)) // 50 * share) % 1 < share
+        return self[kept | self.terminations if self.terminations.sum() < size // 10 else kept]
 
     @staticmethod
     def concatenate(parts: Sequence["Trajectories"]) -> "Trajectories":

@@ -5,7 +5,7 @@ the states, and whatever else the method learns from data, for the rest of the t
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import final
 
 import jax
@@ -28,6 +28,7 @@ FACTOR_SLOTS = 8
 """Networks always read this many change factors, so that all methods share compiled programs."""
 
 FIRST_ROUND = 0.3
+WARM_START = 0.15
 RECORDED_SHARE = 0.08
 MAX_RECORDED_BYTES = 150e6
 
@@ -72,6 +73,20 @@ class Round:
         context = jax.tree.map(lambda rows: rows[0], contexts)
         return PlainPolicy(self.survey.interface, self.plan.view, context, self.trained.network)
 
+    def recorded(self, steps: int, seed: int) -> "Round":
+        """This round with more data, from its policy at several levels of exploration."""
+        interface, members = self.survey.interface, list(self.domains.values())
+        envs = max(RECORDING_ENVS, len(members))
+        epsilon = np.linspace(0.1, 0.6, envs, dtype=np.float32)
+        behaviour = Dithered(self.trained.network, epsilon, interface.actions, persistence=0.25)
+        most = MAX_RECORDED_BYTES / (2 * np.prod(interface.observations.shape))
+        amount = int(min(RECORDED_SHARE * steps, most))
+        contexts = _contexts(self.domains, self.survey, self.plan)
+        logs = record(members, self.plan.view, contexts, behaviour, envs, amount, seed)
+        return replace(
+            self, survey=self.survey.extended(dict(zip(self.domains, logs, strict=True)))
+        )
+
     def carried_to(self, plan: Plan) -> Network:
         """The network, reading `plan`'s features in place of its own as well as a line can."""
         new, old = plan.features(self.survey), self.plan.features(self.survey)
@@ -90,29 +105,22 @@ def first_round(
     plan: Plan,
     steps: int,
     seed: int,
+    network: Network | None = None,
 ) -> Round:
-    """Train on a part of the `steps`, then record the policy at several levels of exploration."""
-    members = list(domains.values())
-    contexts = _contexts(domains, survey, plan)
+    """Train on a part of the `steps`, from `network` if there is one, and record the result."""
     trained = train(
         learner,
-        members,
+        list(domains.values()),
         plan.view,
-        contexts,
+        _contexts(domains, survey, plan),
         survey.reward_scale,
         steps=max(1, round(FIRST_ROUND * steps)),
         seed=seed,
-        schedule=(0.0, FIRST_ROUND),
+        network=network,
+        schedule=(0.0 if network is None else WARM_START, FIRST_ROUND),
         checkpoints=3,
     )
-    envs = max(RECORDING_ENVS, len(members))
-    epsilon = np.linspace(0.1, 0.6, envs, dtype=np.float32)
-    behaviour = Dithered(trained.network, epsilon, survey.interface.actions, persistence=0.25)
-    most = MAX_RECORDED_BYTES / (2 * np.prod(survey.interface.observations.shape))
-    amount = int(min(RECORDED_SHARE * steps, most))
-    recorded = record(members, plan.view, contexts, behaviour, envs, amount, seed + 2)
-    survey = survey.extended(dict(zip(domains, recorded, strict=True)))
-    return Round(domains, learner, survey, plan, trained)
+    return Round(domains, learner, survey, plan, trained).recorded(steps, seed + 2)
 
 
 def second_round(first: Round, plan: Plan, steps: int, seed: int) -> Round:

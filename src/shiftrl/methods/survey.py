@@ -91,7 +91,9 @@ class Survey:
         return replace(self, states=states)
 
 
-def survey(sources: Mapping[str, Domain], learner: PerceptionLearner | None, seed: int) -> Survey:
+def survey(
+    sources: Mapping[str, Domain], learner: PerceptionLearner | Perception | None, seed: int
+) -> Survey:
     """Act at random in every environment, read every log, and learn to perceive if need be."""
     environments = simulated(sources)
     domains = list(environments.values())
@@ -111,6 +113,8 @@ def survey(sources: Mapping[str, Domain], learner: PerceptionLearner | None, see
     perception: Perception
     if isinstance(interface.observations, Vectors):
         perception = ObservedStates(interface.observations.names)
+    elif isinstance(learner, Perception):
+        perception = learner
     elif learner is None:
         raise InputError("image observations need a `perception` that learns states from them")
     else:

@@ -1,0 +1,140 @@
+"""The fitted multi-domain model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import final
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from shiftrl._storage import stored
+from shiftrl.data.trajectories import Trajectories
+from shiftrl.model.calibration import Calibration, calibrate
+from shiftrl.model.changes import Findings
+from shiftrl.model.discovery import Structure, discover
+from shiftrl.model.explanation import Explanation
+from shiftrl.model.factors import BLOCKS, DYNAMICS, SPARE, TASK, choose_factors, principal_factors
+from shiftrl.model.fitting import Fit, descend
+from shiftrl.model.graph import needed_states
+from shiftrl.model.table import Layout, Table
+
+FALSE_ALARM_RATE = 0.01
+SKETCH_STEPS = 1000
+FINAL_STEPS = 1600
+
+
+@final
+@stored
+@dataclass(frozen=True)
+class Model:
+    """Mechanisms shared by all domains, and the few numbers in which the domains differ."""
+
+    layout: Layout
+    fit: Fit
+    calibration: Calibration
+    explanation: Explanation
+
+    @property
+    def visible_states(self) -> Bool[np.ndarray, " states"]:
+        """s_min, or every state if the data showed no cause of the reward or of termination."""
+        needed = np.isin(self.layout.states, self.explanation.needed_states)
+        return needed | ~needed.any()
+
+
+def fit_model(
+    data: Mapping[str, Trajectories],
+    seed: int,
+    masks: bool = True,
+    false_alarm_rate: float = FALSE_ALARM_RATE,
+) -> Model:
+    """Fit all domains at once. Without `masks`, every cause and factor reaches every effect."""
+    table, rng = Table.of(data), np.random.default_rng(seed)
+    structure = discover(table, false_alarm_rate, rng, masks)
+    changes, effects = structure.findings.changes, table.layout.effects
+    needed = needed_states(structure.parents)
+    if masks:
+        changed = np.isin(effects, list(changes))
+        block = np.append(np.where(needed | ~needed.any(), DYNAMICS, SPARE), [TASK, TASK])
+        noisy = np.array([effect in changes and changes[effect].in_noise for effect in effects])
+    else:
+        changed = noisy = table.varying_effects
+        block = np.full(len(effects), DYNAMICS)
+
+    mechanisms = structure.pooled.masked(block=block).mechanisms
+    fit = Fit(mechanisms, np.zeros_like(structure.free.factors[: len(BLOCKS)]))
+    transfer_error = np.zeros(len(effects))
+    if changed.any():
+        free = structure.free.masked(moves_noise=noisy)
+        chosen, transfer_error = choose_factors(free, table, changed, block, rng)
+        chosen = descend(chosen, table, rng, steps=FINAL_STEPS, rate=5e-3)
+        fit = replace(chosen, mechanisms=mechanisms.put(changed, chosen.mechanisms))
+    calibration = calibrate(fit, table, transfer_error, rng)
+    explanation = _explanation(table, structure, fit, calibration, false_alarm_rate)
+    return Model(table.layout, fit, calibration, explanation)
+
+
+def sketch_factors(data: Mapping[str, Trajectories], seed: int) -> dict[str, np.ndarray]:
+    """Rough change factors from a short fit with no graph: enough to tell the domains apart."""
+    table, rng = Table.of(data), np.random.default_rng(seed)
+    free = descend(Fit.free(table, rng), table, rng, steps=SKETCH_STEPS)
+    scores, sizes = principal_factors(free, table, table.varying_effects, rng)
+    return dict(zip(data, scores * sizes / max(sizes[0], 1e-9), strict=True))
+
+
+def _explanation(
+    table: Table, structure: Structure, fit: Fit, calibration: Calibration, false_alarm_rate: float
+) -> Explanation:
+    layout, axes = table.layout, calibration.axes
+    causes = np.array(layout.causes)
+    return Explanation(
+        domains=table.domains,
+        states=layout.states,
+        actions=layout.actions,
+        effects=layout.effects,
+        parents={
+            effect: tuple(causes[reads].tolist()) + _own_past(layout, effect, reads)
+            for effect, reads in zip(layout.effects, structure.parents, strict=True)
+        },
+        changes=structure.findings.changes,
+        needed_states=tuple(np.array(layout.states)[needed_states(structure.parents)].tolist()),
+        factor_names=axes.names,
+        minimal_factors=tuple(axes.minimal.tolist()),
+        change_factors={
+            name: axes.standard(fit.factors[:, domain]) for domain, name in enumerate(table.domains)
+        },
+        false_alarm_rate=false_alarm_rate,
+        cautions=_cautions(table, structure.findings),
+    )
+
+
+def _own_past(layout: Layout, effect: str, reads: Bool[np.ndarray, " causes"]) -> tuple[str, ...]:
+    """A state that is predicted as a change depends on its past, whatever its network reads."""
+    if effect not in layout.states:
+        return ()
+    index = layout.states.index(effect)
+    return (effect,) if layout.persistent[index] and not reads[index] else ()
+
+
+def _cautions(table: Table, findings: Findings) -> tuple[str, ...]:
+    layout, cautions = table.layout, []
+    by_domain = [table.rows.causes[0][table.domain_of_row == n] for n in range(len(table.domains))]
+    varies: Float[np.ndarray, "domains inputs"] = np.array([np.ptp(x, axis=0) for x in by_domain])
+    for index, cause in enumerate(layout.causes):
+        still = np.array(table.domains)[~varies[:, layout.cause_of_input == index].any(1)]
+        if len(still):
+            where = "any domain" if len(still) == len(table.domains) else ", ".join(still)
+            cautions.append(
+                f"The data cannot tell what {cause} does, or whether that changed: "
+                f"it never varies within {where}."
+            )
+    cautions += [
+        f"The data cannot tell whether {effect} changed: in some domain its causes never take "
+        "values like those in the others."
+        for effect in findings.untestable
+    ]
+    if not table.varying_effects[-2:].any():
+        cautions.append(
+            "The data cannot tell which states a policy needs: "
+            "they show no varying reward and no termination."
+        )
+    return tuple(cautions)

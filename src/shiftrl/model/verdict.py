@@ -1,0 +1,101 @@
+"""Reading a new domain: its change factors, and whether to trust a transfer to it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import final
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import chdtri
+
+from shiftrl.data.trajectories import Trajectories
+from shiftrl.model.calibration import misfit
+from shiftrl.model.estimation import MOST_ROWS, estimate
+from shiftrl.model.fitting import Fit
+from shiftrl.model.model import Model
+from shiftrl.model.table import Rows
+
+WIDEST_ERROR = 0.3
+"""The largest standard error, in standard deviations of the sources, that pins θ down."""
+
+RANGE_TOLERANCE = 0.1
+MISFIT_CHANCE = 0.002
+MISFIT_MARGIN = 1.25
+ENDING_SURPRISE = 10.0
+EXTRAPOLATION_ERROR = 0.25
+
+
+class Verdict(StrEnum):
+    """Whether to trust an adapted policy. Each equals its lower-case name as a string."""
+
+    INTERPOLATING = "interpolating"
+    EXTRAPOLATING = "extrapolating"
+    UNCERTAIN = "uncertain"
+    UNEXPLAINED = "unexplained"
+
+
+@final
+@dataclass(frozen=True)
+class Reading:
+    """θ on the model's standard axes, with its standard error, and the verdict."""
+
+    change_factors: Float[np.ndarray, " axes"]
+    uncertainty: Float[np.ndarray, " axes"]
+    verdict: Verdict
+    reason: str
+
+
+def read_domain(model: Model, data: Trajectories) -> Reading:
+    """Estimate the change factors of the domain behind `data`, with the model frozen."""
+    axes, rows = model.calibration.axes, model.layout.rows(data)
+    rows = rows.take(slice(None, None, 1 + len(data) // MOST_ROWS))
+    mean, covariance = estimate(model.fit, rows)
+    factors = axes.standard(mean)
+    uncertainty = axes.deviation(covariance) * model.calibration.inflation
+    sources = np.array(list(model.explanation.change_factors.values()))
+    nearest = np.clip(factors, sources.min(0), sources.max(0))
+
+    # An axis that hardly moves the mechanisms can neither be pinned down nor matter.
+    weight = axes.importance * axes.minimal
+    doubt, overshoot = weight * uncertainty, weight * (np.abs(factors - nearest) - 2 * uncertainty)
+    samples = f"{len(data)} transition{'s' * (len(data) != 1)}"
+    if misfitting := _misfitting(model, rows, mean, axes.raw(nearest)):
+        verdict = Verdict.UNEXPLAINED
+        reason = (
+            f"No change factors fit these {samples}: the mechanism of "
+            f"{' and '.join(misfitting)} differs in a way that no source showed."
+        )
+    elif np.any(doubt > WIDEST_ERROR):
+        verdict, axis = Verdict.UNCERTAIN, int(np.argmax(doubt))
+        reason = (
+            f"With {samples}, {axes.names[axis]} is known only to ±{2 * uncertainty[axis]:.2g}, "
+            f"and the sources span {np.ptp(sources[:, axis]):.2g}; more or more varied data "
+            "would help."
+        )
+    elif np.any(overshoot > RANGE_TOLERANCE):
+        verdict, axis = Verdict.EXTRAPOLATING, int(np.argmax(overshoot))
+        reason = (
+            f"The model fits, but {axes.names[axis]} is {factors[axis]:.2f}, outside the sources' "
+            f"{sources[:, axis].min():.2f} to {sources[:, axis].max():.2f}."
+        )
+    else:
+        verdict = Verdict.INTERPOLATING
+        reason = f"The model fits these {samples}, and the domain lies within the sources' range."
+    return Reading(factors, uncertainty, verdict, reason)
+
+
+def _misfitting(model: Model, rows: Rows, factors: np.ndarray, nearest: np.ndarray) -> list[str]:
+    """The effects that misfit by more than both chance and the held-out sources allow."""
+    alone = np.stack([factors, nearest])[:, :, None].astype(np.float32)
+    here, there = (Fit(model.fit.mechanisms, each).assess(rows)[0] for each in alone)
+    # The model is rougher beyond the sources, in step with how far it has to reach.
+    allowance = np.hypot(
+        EXTRAPOLATION_ERROR * (here - there), model.calibration.transfer_error[:, None]
+    )
+    counts = rows.present.sum(0).clip(1)
+    chance = MISFIT_CHANCE / len(counts)
+    by_chance = np.sqrt(np.stack([chdtri(counts, chance), np.full(len(counts), chdtri(1, chance))]))
+    limits = np.maximum(by_chance / np.sqrt(counts), MISFIT_MARGIN * model.calibration.usual_misfit)
+    limits[0, -1] += ENDING_SURPRISE
+    excess = np.max(misfit(model.fit, factors, rows, allowance) / limits, axis=0)
+    return [model.layout.effects[effect] for effect in np.argsort(-excess) if excess[effect] > 1]
