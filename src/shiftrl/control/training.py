@@ -48,6 +48,7 @@ class Trained(NamedTuple):
     score: float
     curve: LearningCurve
     state: LearnerState
+    checkpoints: list[Network]
 
 
 class _Loop(NamedTuple):
@@ -110,7 +111,7 @@ def train(
     means = np.mean(returns, 1)
     best = max(range(checkpoints), key=lambda index: (means[index], index))
     curve = LearningCurve(np.array(spent), np.array(returns))
-    return Trained(networks[best], float(means[best]), curve, loop.state)
+    return Trained(networks[best], float(means[best]), curve, loop.state, networks)
 
 
 def _feature_count(view: View, run: Run, contexts: PyTree) -> int:

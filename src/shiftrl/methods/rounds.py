@@ -74,18 +74,21 @@ class Round:
         return PlainPolicy(self.survey.interface, self.plan.view, context, self.trained.network)
 
     def recorded(self, steps: int, seed: int) -> "Round":
-        """This round with more data, from its policy at several levels of exploration."""
-        interface, members = self.survey.interface, list(self.domains.values())
-        envs = max(RECORDING_ENVS, len(members))
-        epsilon = np.linspace(0.1, 0.6, envs, dtype=np.float32)
-        behaviour = Dithered(self.trained.network, epsilon, interface.actions, persistence=0.25)
-        most = MAX_RECORDED_BYTES / (2 * np.prod(interface.observations.shape))
-        amount = int(min(RECORDED_SHARE * steps, most))
-        contexts = _contexts(self.domains, self.survey, self.plan)
-        logs = record(members, self.plan.view, contexts, behaviour, envs, amount, seed)
-        return replace(
-            self, survey=self.survey.extended(dict(zip(self.domains, logs, strict=True)))
-        )
+        """This round with more data, from its checkpoints at several levels of exploration.
+
+        The weaker checkpoints matter most: they fail in the ways that a good policy avoids.
+        """
+        seen, members = self.survey, list(self.domains.values())
+        envs, networks = max(RECORDING_ENVS // 2, len(members)), self.trained.checkpoints
+        epsilon = np.linspace(0.0, 0.7, envs, dtype=np.float32) ** 2
+        most = MAX_RECORDED_BYTES / (2 * np.prod(seen.interface.observations.shape))
+        amount = int(min(RECORDED_SHARE * steps, most) / len(networks))
+        contexts = _contexts(self.domains, seen, self.plan)
+        for index, network in enumerate(networks):
+            behaviour = Dithered(network, epsilon, seen.interface.actions, persistence=0.25)
+            logs = record(members, self.plan.view, contexts, behaviour, envs, amount, seed + index)
+            seen = seen.extended(dict(zip(self.domains, logs, strict=True)))
+        return replace(self, survey=seen)
 
     def carried_to(self, plan: Plan) -> Network:
         """The network, reading `plan`'s features in place of its own as well as a line can."""

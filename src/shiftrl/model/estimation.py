@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from shiftrl.model.fitting import Fit
-from shiftrl.model.mechanisms import MAX_FACTORS, Mechanisms
+from shiftrl.model.mechanisms import FEW_ROWS, MAX_FACTORS, OUTLIER, Mechanisms
 from shiftrl.model.table import Rows
 
 STARTS = 6
@@ -41,7 +41,7 @@ def estimate(fit: Fit, rows: Rows, sources: np.ndarray | slice = slice(None)) ->
     starts = ranked[:, np.linspace(0, known.shape[1] - 1, STARTS).round().astype(int)]
     count = min(len(rows.effects), MOST_ROWS)
     rows = rows.take(np.linspace(0, len(rows.effects) - 1, count).astype(int))
-    rows = rows.padded(next(size for size in (64, 512, MOST_ROWS) if size >= count))
+    rows = rows.padded(next(size for size in (FEW_ROWS, 512, MOST_ROWS) if size >= count))
     problem = (centre[:, :size], PRIOR_WIDTH * spread[:, :size], starts[..., :size].swapaxes(0, 1))
     optima, losses, curvatures = jax.device_get(_search(mechanisms, rows, *problem))
 
@@ -77,8 +77,10 @@ def _search(
         gradient = jnp.sum(mean_slope * by_mean + noise_slope * by_noise, -1) @ membership
 
         binary, chance = mechanisms.binary[:, None], jax.nn.sigmoid(mean)
-        mean_weight = present * jnp.where(binary, chance * (1 - chance), noise**-2)
-        noise_weight = present * ~binary * 2 * noise**-2
+        # Past OUTLIER the loss is straight. Without this, steps from afar would be tiny.
+        far = jnp.maximum(1, jnp.abs(rows.effects.T[mechanisms.columns] - mean) / noise / OUTLIER)
+        mean_weight = present * jnp.where(binary, chance * (1 - chance), noise**-2 / far)
+        noise_weight = present * ~binary * 2 * far * noise**-2
         fisher = jnp.sum(
             mean_weight * mean_slope[:, None] * mean_slope
             + noise_weight * noise_slope[:, None] * noise_slope,

@@ -24,6 +24,7 @@ NOISE_FLOOR = 0.02
 
 WIDTH = 32
 CHUNK = 1024
+FEW_ROWS = 64
 OUTLIER = 3.0
 
 PerRow = Float[Array, "effects rows"]
@@ -140,8 +141,9 @@ def assess(
 ) -> Float[np.ndarray, "3 effects rows"]:
     """The mean, the noise and the loss of any number of rows."""
     count = len(rows.effects)
+    size = FEW_ROWS if count <= FEW_ROWS else CHUNK
     chunks = (rows.take(slice(start, start + CHUNK)) for start in range(0, count, CHUNK))
-    results = [_assess(mechanisms, factors, chunk.padded(CHUNK), bias) for chunk in chunks]
+    results = [_assess(mechanisms, factors, chunk.padded(size), bias) for chunk in chunks]
     return np.concatenate(results, axis=-1)[..., :count]
 
 
