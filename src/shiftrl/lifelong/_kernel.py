@@ -1,0 +1,334 @@
+"""The compiled core that every agent shares: count samples, plan, act, and simulate an MDP.
+
+An agent differs from RMax only in what it writes into these tables between calls. Everything
+that calls compiled code from compiled code stays in this file, because Numba's disk cache does
+not notice a change in another one. Callers check every index first.
+"""
+
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+UNKNOWN, BORROWED, KNOWN = 0, 1, 2
+NONE = -1
+_BACKUPS_WHILE_LEARNING = 32
+
+
+def _record(**fields: str) -> np.dtype:
+    return np.dtype(list(fields.items()), align=True)
+
+
+HEADER = _record(
+    gamma="f8",
+    n_actions="i8",
+    n_known="i8",
+    most_samples="i8",  # of a pair in one task; later ones are ignored
+    refines="?",  # re-estimate a known pair each time its samples double
+    borrows="?",  # stand in for missing samples with the best outcome on record
+    reward_margin="f8",  # how far outside the earlier rewards a sample still fits
+    max_gain="f8",  # the signed bound's constant, or infinity
+    precision="f8",  # planning ignores a change below this share of a value ...
+    reward_span="f8",  # ... or of this span, whichever is smaller
+    backups_left="i8",
+    most_backups="i8",  # that can be saved up
+    learning_steps="i8",  # the samples that it takes to know every pair
+    n_edges="i8",
+    queue_head="i8",
+    queue_length="i8",
+    steps="i8",
+    known_pairs="i8",
+    review_at_step="i8",
+    review_at_known="i8",
+    random="u8",
+)
+STATE = _record(first_in="i4", queued="?", visits="i8")
+PAIR = _record(
+    first_out="i4",
+    status="i4",
+    count="i8",
+    reward_sum="f8",
+    estimate_at="i8",
+    reward="f8",  # the model's, as of the last estimate
+    bound="f8",  # the pair's value while it is unknown
+    fit="i8",  # samples that fit the pool, minus those that did not
+    pooled_count="i8",
+    pooled_reward_sum="f8",
+)
+# An observed (pair, successor). It is on two linked lists: its pair's and its successor's.
+EDGE = _record(
+    successor="i4",
+    next_out="i4",
+    probability="f8",  # the model's, as of the last estimate
+    origin="i4",
+    next_in="i4",
+    count="i8",
+    lowest="f8",  # reward, over this task and the pool
+    highest="f8",
+    pooled_count="i8",
+    pooled_lowest="f8",
+    pooled_highest="f8",
+)
+CURSOR = _record(episode="i8", step="i8", state="i8", discount="f8", random="u8")
+
+
+class Tables(NamedTuple):
+    """All that a learner knows. The last state is the sink: it has no pairs and is worth 0."""
+
+    header: np.ndarray
+    states: np.ndarray
+    pairs: np.ndarray
+    edges: np.ndarray
+    q: np.ndarray
+    values: np.ndarray
+    queue: np.ndarray
+
+
+class World(NamedTuple):
+    """An MDP laid out for sampling. Its start distribution is one more row, after the pairs."""
+
+    offsets: np.ndarray
+    successors: np.ndarray
+    cumulative: np.ndarray
+    rewards: np.ndarray
+
+
+# Nothing here allocates, so reference counting is off: it would cost more than the work itself.
+_entry = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+_inner = numba.njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+@_inner
+def _uniform(stream: Any) -> float:
+    """The next draw from [0, 1) of a SplitMix64 generator kept in a record."""
+    stream.random += np.uint64(0x9E3779B97F4A7C15)
+    bits = stream.random
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@_inner
+def _backup(header: Any, pair: Any, edges: np.ndarray, values: np.ndarray) -> float:
+    """One Bellman backup of a pair, as optimistic as its status demands."""
+    index = pair.first_out
+    ahead = 0.0
+    if pair.status == KNOWN:
+        while index != NONE:
+            edge = edges[index]
+            ahead += edge.probability * values[edge.successor]
+            index = edge.next_out
+        return pair.reward + header.gamma * ahead
+    if pair.status == BORROWED:
+        best = -np.inf
+        while index != NONE:
+            edge = edges[index]
+            ahead += edge.count * values[edge.successor]
+            best = max(best, edge.highest + header.gamma * values[edge.successor])
+            index = edge.next_out
+        missing = header.n_known - pair.count
+        return (pair.reward_sum + header.gamma * ahead + missing * best) / header.n_known
+    if header.max_gain == np.inf or pair.pooled_count < header.n_known:
+        return pair.bound
+    while index != NONE:
+        edge = edges[index]
+        ahead += edge.pooled_count * values[edge.successor]
+        index = edge.next_out
+    pooled = (pair.pooled_reward_sum + header.gamma * ahead) / pair.pooled_count
+    return min(pair.bound, pooled + header.max_gain)
+
+
+@_inner
+def _enqueue(header: Any, states: np.ndarray, queue: np.ndarray, state: int) -> None:
+    if not states[state].queued:
+        states[state].queued = True
+        tail = header.queue_head + header.queue_length
+        queue[tail if tail < len(queue) else tail - len(queue)] = state
+        header.queue_length += 1
+
+
+@_inner
+def _update(tables: Tables, state: int) -> None:
+    """Back up a state, and queue its predecessors if its value moved."""
+    header, values = tables.header[0], tables.values
+    best = -np.inf
+    for pair in range(state * header.n_actions, (state + 1) * header.n_actions):
+        tables.q[pair] = _backup(header, tables.pairs[pair], tables.edges, values)
+        best = max(best, tables.q[pair])
+    scale = min(header.reward_span, abs(best) + 1e-6 * header.reward_span)
+    if abs(best - values[state]) > header.precision * scale:
+        values[state] = best
+        index = tables.states[state].first_in
+        while index != NONE:
+            _enqueue(header, tables.states, tables.queue, np.int64(tables.edges[index].origin))
+            index = tables.edges[index].next_in
+
+
+@_inner
+def _plan(tables: Tables) -> None:
+    """Work through the queued states until values settle or the backups run out."""
+    header = tables.header[0]
+    while header.queue_length > 0 and header.backups_left > 0:
+        state = tables.queue[header.queue_head]
+        header.queue_head += 1
+        if header.queue_head == len(tables.queue):
+            header.queue_head = 0
+        header.queue_length -= 1
+        header.backups_left -= 1
+        tables.states[state].queued = False
+        _update(tables, state)
+
+
+@_inner
+def _record_sample(tables: Tables, state: int, pair: Any, reward: float, successor: int) -> None:
+    header, edges = tables.header[0], tables.edges
+    index = pair.first_out
+    while index != NONE and edges[index].successor != successor:
+        index = edges[index].next_out
+    if index == NONE:
+        index = header.n_edges
+        header.n_edges += 1
+        edge = edges[index]
+        edge.origin, edge.successor = state, successor
+        edge.lowest = edge.highest = reward
+        edge.next_out, pair.first_out = pair.first_out, index
+        edge.next_in, tables.states[successor].first_in = tables.states[successor].first_in, index
+    edge = edges[index]
+    edge.count += 1
+    edge.lowest, edge.highest = min(edge.lowest, reward), max(edge.highest, reward)
+    pair.count += 1
+    pair.reward_sum += reward
+    outside = max(edge.pooled_lowest - reward, reward - edge.pooled_highest)
+    pair.fit += 1 if edge.pooled_count > 0 and outside <= header.reward_margin else -1
+
+
+@_inner
+def _estimate(header: Any, pair: Any, edges: np.ndarray) -> None:
+    """Make the pair's samples so far its model."""
+    header.known_pairs += pair.status != KNOWN
+    pair.status = KNOWN
+    pair.reward = pair.reward_sum / pair.count
+    pair.estimate_at = 2 * pair.count if header.refines else 0
+    index = pair.first_out
+    while index != NONE:
+        edges[index].probability = edges[index].count / pair.count
+        index = edges[index].next_out
+
+
+@_inner
+def _act(tables: Tables, state: int) -> int:
+    header, q = tables.header[0], tables.q
+    if header.queue_length > 0:
+        _update(tables, state)  # planning is behind, so at least look one step ahead
+    first = state * header.n_actions
+    choice, ties = 0, 1
+    for action in range(1, header.n_actions):
+        if q[first + action] > q[first + choice]:
+            choice, ties = action, 1
+        elif q[first + action] == q[first + choice]:
+            ties += 1
+            if _uniform(header) * ties < 1:
+                choice = action
+    return choice
+
+
+@_inner
+def _observe(tables: Tables, state: int, action: int, reward: float, successor: int) -> bool:
+    header = tables.header[0]
+    pair = tables.pairs[state * header.n_actions + action]
+    header.steps += 1
+    earned = _BACKUPS_WHILE_LEARNING if header.steps < header.learning_steps else 1
+    header.backups_left = min(header.backups_left + earned, header.most_backups)
+    tables.states[state].visits += 1
+    if pair.count < header.most_samples:
+        _record_sample(tables, state, pair, reward, successor)
+        if pair.count == pair.estimate_at:
+            _estimate(header, pair, tables.edges)
+            _enqueue(header, tables.states, tables.queue, state)
+        elif header.borrows and pair.status != KNOWN:
+            enough = pair.count + pair.pooled_count >= header.n_known
+            pair.status = BORROWED if enough and pair.fit > 0 else UNKNOWN
+            _enqueue(header, tables.states, tables.queue, state)
+    if header.queue_length > 0:
+        _plan(tables)
+    return (
+        header.steps >= header.review_at_step
+        or header.known_pairs >= header.review_at_known
+        or header.n_edges == len(tables.edges)
+    )
+
+
+@_inner
+def _draw(world: World, row: int, cursor: Any) -> int:
+    """An outcome of `row`, by bisection."""
+    low, high = world.offsets[row], world.offsets[row + 1] - 1
+    draw = _uniform(cursor)
+    while low < high:
+        middle = (low + high) >> 1
+        if draw < world.cumulative[middle]:
+            high = middle
+        else:
+            low = middle + 1
+    return low
+
+
+@_entry
+def act(tables: Tables, state: int) -> int:
+    """A greedy action, with ties broken at random."""
+    return _act(tables, state)
+
+
+@_entry
+def observe(tables: Tables, state: int, action: int, reward: float, successor: int) -> bool:
+    """Learn from one transition. True means: stop, the agent must review its tables."""
+    return _observe(tables, state, action, reward, successor)
+
+
+@_entry
+def replan(tables: Tables, changed_states: np.ndarray) -> None:
+    """Bring values up to date after the pairs of some states were changed from outside."""
+    for state in changed_states:
+        _enqueue(tables.header[0], tables.states, tables.queue, state)
+    _plan(tables)
+
+
+@_entry
+def simulate(
+    tables: Tables, world: World, cursors: np.ndarray, steps: int, returns: np.ndarray
+) -> bool:
+    """Play on from the cursor, adding to `returns[discounted or not, episode]`.
+
+    True means that it stopped for a review, and False that the last episode is over.
+    """
+    header, cursor = tables.header[0], cursors[0]
+    sink = len(tables.values) - 1
+    while cursor.episode < returns.shape[1]:
+        if cursor.step == 0:
+            cursor.state = world.successors[_draw(world, len(world.offsets) - 2, cursor)]
+            cursor.discount = 1.0
+        state = cursor.state
+        action = _act(tables, state)
+        outcome = _draw(world, state * header.n_actions + action, cursor)
+        reward, cursor.state = world.rewards[outcome], world.successors[outcome]
+        returns[0, cursor.episode] += cursor.discount * reward
+        returns[1, cursor.episode] += reward
+        cursor.discount *= header.gamma
+        cursor.step += 1
+        if cursor.step == steps or cursor.state == sink:
+            cursor.episode, cursor.step = cursor.episode + 1, 0
+        if _observe(tables, state, action, reward, cursor.state):
+            return True
+    return False
+
+
+@_entry
+def list_edges(tables: Tables, offsets: np.ndarray, order: np.ndarray) -> None:
+    """Fill `order` with the edges sorted by pair, and `offsets` with where each pair starts."""
+    filled = 0
+    for pair in range(len(tables.pairs)):
+        index = tables.pairs[pair].first_out
+        while index != NONE:
+            order[filled] = index
+            filled += 1
+            index = tables.edges[index].next_out
+        offsets[pair + 1] = filled
