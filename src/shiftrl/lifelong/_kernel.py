@@ -12,7 +12,12 @@ import numpy as np
 
 UNKNOWN, BORROWED, KNOWN = 0, 1, 2
 NONE = -1
-_BACKUPS_WHILE_LEARNING = 32
+# Planning follows every change at once, and finely, until a task has used its free backups, which
+# only large ones do. From then on it is coarser, and lets changes gather until stale values have
+# misled the agent for some steps. That patience grows quickly once the task has been costly.
+_FREE_BACKUPS, _COSTLY_BACKUPS = 2_000_000, 20_000_000
+_FINE, _COARSE = 1e-4, 0.1
+_PATIENCE = 32
 
 
 def _record(**fields: str) -> np.dtype:
@@ -28,11 +33,9 @@ HEADER = _record(
     borrows="?",  # stand in for missing samples with the best outcome on record
     reward_margin="f8",  # how far outside the earlier rewards a sample still fits
     max_gain="f8",  # the signed bound's constant, or infinity
-    precision="f8",  # planning ignores a change below this share of a value ...
-    reward_span="f8",  # ... or of this span, whichever is smaller
-    backups_left="i8",
-    most_backups="i8",  # that can be saved up
-    learning_steps="i8",  # the samples that it takes to know every pair
+    reward_span="f8",
+    backups="i8",
+    misled="i8",  # steps that met a stale value, since the last plan or unknown pair
     n_edges="i8",
     queue_head="i8",
     queue_length="i8",
@@ -42,7 +45,7 @@ HEADER = _record(
     review_at_known="i8",
     random="u8",
 )
-STATE = _record(first_in="i4", queued="?", visits="i8")
+STATE = _record(first_in="i4", queued="?", stale="?", visits="i8")
 PAIR = _record(
     first_out="i4",
     status="i4",
@@ -95,7 +98,7 @@ class World(NamedTuple):
 
 # Nothing here allocates, so reference counting is off: it would cost more than the work itself.
 _entry = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
-_inner = numba.njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_inner = numba.njit(forceinline=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 @_inner
@@ -140,6 +143,7 @@ def _backup(header: Any, pair: Any, edges: np.ndarray, values: np.ndarray) -> fl
 
 @_inner
 def _enqueue(header: Any, states: np.ndarray, queue: np.ndarray, state: int) -> None:
+    states[state].stale = True
     if not states[state].queued:
         states[state].queued = True
         tail = header.queue_head + header.queue_length
@@ -148,35 +152,46 @@ def _enqueue(header: Any, states: np.ndarray, queue: np.ndarray, state: int) -> 
 
 
 @_inner
-def _update(tables: Tables, state: int) -> None:
-    """Back up a state, and queue its predecessors if its value moved."""
+def _update(tables: Tables, state: int) -> bool:
+    """Back up a state. If its value moves, queue its predecessors and return True."""
     header, values = tables.header[0], tables.values
-    best = -np.inf
+    tables.states[state].stale = False
+    header.backups += 1
+    best, greedy = -np.inf, 0
     for pair in range(state * header.n_actions, (state + 1) * header.n_actions):
         tables.q[pair] = _backup(header, tables.pairs[pair], tables.edges, values)
-        best = max(best, tables.q[pair])
-    scale = min(header.reward_span, abs(best) + 1e-6 * header.reward_span)
-    if abs(best - values[state]) > header.precision * scale:
-        values[state] = best
-        index = tables.states[state].first_in
-        while index != NONE:
-            _enqueue(header, tables.states, tables.queue, np.int64(tables.edges[index].origin))
-            index = tables.edges[index].next_in
+        if tables.q[pair] > best:
+            best, greedy = tables.q[pair], pair
+    # A change counts if it is not small beside what one greedy step gains in value. That keeps
+    # the faint slope towards a distant reward, whatever the rewards' scale and offset.
+    reward = tables.pairs[greedy].reward_sum / max(tables.pairs[greedy].count, 1)
+    slope = min(abs((1 - header.gamma) * best - reward), header.reward_span)
+    precision = _FINE if header.backups < _FREE_BACKUPS else _COARSE
+    negligible = 1e-9 * header.reward_span + 1e-14 * abs(best)
+    if abs(best - values[state]) <= precision * slope + negligible:
+        return False
+    values[state] = best
+    index = tables.states[state].first_in
+    while index != NONE:
+        _enqueue(header, tables.states, tables.queue, np.int64(tables.edges[index].origin))
+        index = tables.edges[index].next_in
+    return True
 
 
 @_inner
 def _plan(tables: Tables) -> None:
-    """Work through the queued states until values settle or the backups run out."""
+    """Work through the queued states until no value moves."""
     header = tables.header[0]
-    while header.queue_length > 0 and header.backups_left > 0:
+    header.misled = 0
+    while header.queue_length > 0:
         state = tables.queue[header.queue_head]
         header.queue_head += 1
         if header.queue_head == len(tables.queue):
             header.queue_head = 0
         header.queue_length -= 1
-        header.backups_left -= 1
         tables.states[state].queued = False
-        _update(tables, state)
+        if tables.states[state].stale:
+            _update(tables, state)
 
 
 @_inner
@@ -218,8 +233,8 @@ def _estimate(header: Any, pair: Any, edges: np.ndarray) -> None:
 @_inner
 def _act(tables: Tables, state: int) -> int:
     header, q = tables.header[0], tables.q
-    if header.queue_length > 0:
-        _update(tables, state)  # planning is behind, so at least look one step ahead
+    if tables.states[state].stale:
+        header.misled += _update(tables, state)  # planning is waiting, so look one step ahead
     first = state * header.n_actions
     choice, ties = 0, 1
     for action in range(1, header.n_actions):
@@ -237,9 +252,9 @@ def _observe(tables: Tables, state: int, action: int, reward: float, successor: 
     header = tables.header[0]
     pair = tables.pairs[state * header.n_actions + action]
     header.steps += 1
-    earned = _BACKUPS_WHILE_LEARNING if header.steps < header.learning_steps else 1
-    header.backups_left = min(header.backups_left + earned, header.most_backups)
     tables.states[state].visits += 1
+    if pair.status == UNKNOWN:
+        header.misled = 0
     if pair.count < header.most_samples:
         _record_sample(tables, state, pair, reward, successor)
         if pair.count == pair.estimate_at:
@@ -250,7 +265,9 @@ def _observe(tables: Tables, state: int, action: int, reward: float, successor: 
             pair.status = BORROWED if enough and pair.fit > 0 else UNKNOWN
             _enqueue(header, tables.states, tables.queue, state)
     if header.queue_length > 0:
-        _plan(tables)
+        cost = header.backups / (_COSTLY_BACKUPS + header.steps)
+        if header.backups < _FREE_BACKUPS or header.misled >= _PATIENCE * max(cost, 1.0) ** 8:
+            _plan(tables)
     return (
         header.steps >= header.review_at_step
         or header.known_pairs >= header.review_at_known

@@ -10,10 +10,6 @@ from shiftrl.lifelong._models import PartialModel, Pool
 NEVER = np.iinfo(np.int64).max
 # A known pair goes on counting samples, as evidence, up to this many times n_known.
 _EVIDENCE = 20
-_PRECISION = 1e-3
-# Replanning may use this many state backups per task, and a few more for each step taken. Small
-# tasks never run out. Large ones then spread their replanning over the steps that follow.
-_BACKUPS_PER_TASK = 5_000_000
 
 
 class Learner:
@@ -40,11 +36,7 @@ class Learner:
             "n_known": n_known,
             "most_samples": _EVIDENCE * n_known,
             "max_gain": np.inf,
-            "precision": _PRECISION * (1 - gamma),
             "reward_span": rewards[1] - rewards[0],
-            "backups_left": _BACKUPS_PER_TASK,
-            "most_backups": _BACKUPS_PER_TASK,
-            "learning_steps": min(2 * n_known * n_states * n_actions, NEVER),
             "review_at_step": NEVER,
             "review_at_known": NEVER,
             "random": seed,

@@ -14,6 +14,7 @@ from shiftrl.lifelong.agent import Agent, remembered
 
 # A reward this close to the pool's, as a share of the reward range, is no surprise.
 _REWARD_MARGIN = 0.1
+_SMALL_POOL = 500
 
 
 @final
@@ -66,10 +67,10 @@ class SafeRMax(Agent):
         self._schedule_audit(learner)
 
     def _schedule_audit(self, learner: Learner) -> None:
-        """Audit in ever larger batches, because one detour can then serve many pairs."""
+        """Audit in batches that grow with time and size: a detour and a replan serve them all."""
         pooled_pairs = max(int(np.count_nonzero(learner.pairs["pooled_count"])), 1)
         steps = int(learner.header["steps"])
-        wait = max(pooled_pairs, steps // 4)
+        wait = max(pooled_pairs, pooled_pairs**2 // _SMALL_POOL, steps // 4)
         self._audits_due = wait // min(pooled_pairs, self.audit_every)
         learner.header["review_at_step"] = steps + wait
 
