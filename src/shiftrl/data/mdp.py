@@ -77,6 +77,8 @@ class MDP:
                 f"{type(inner).__name__} has no transition table P; lifelong.run can still "
                 "step through the environment itself"
             )
+        if getattr(inner, "fickle_passenger", False):
+            raise InputError("Taxi's table omits the fickle passenger; give lifelong.run the env")
         outcomes = _read_table(inner.P, states, actions)
         outcomes += [(sink * n_actions + action, sink, 1.0, 0.0) for action in range(n_actions)]
         pairs, successors, probabilities, rewards = np.array(outcomes).T

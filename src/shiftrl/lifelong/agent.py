@@ -89,8 +89,8 @@ class Agent(ABC):
     def expect(self, *tasks: Task | tuple[int, int] | Outline) -> None:
         """Check that `tasks` fit this agent, and widen its reward range to hold all of them."""
         outlines = [outline_of(task) for task in tasks]
-        sizes = [*([self._size] if self._size else []), *(outline.size for outline in outlines)]
-        check_same_size(sizes)
+        own = self._open.outline.size if self._open else self._size
+        check_same_size([*([own] if own else []), *(outline.size for outline in outlines)])
         paid = [rewards for outline in outlines for rewards in outline.paid]
         self._rewards = hull(self._rewards, shared_range(paid, self.reward_range))
         if any(outline.can_end for outline in outlines):
