@@ -25,7 +25,7 @@ def bandit(*chances):
 
 
 def ledge(slip):
-    return MDP.from_gymnasium(GridEnv("...... ...... .HHHH. S....G .HHHH.".split(), slip))
+    return MDP.from_gymnasium(GridEnv(["......", "......", ".HHHH.", "S....G", ".HHHH."], slip))
 
 
 @pytest.fixture(scope="module")

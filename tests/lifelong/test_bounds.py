@@ -42,7 +42,9 @@ def test_distances_follow_their_definitions_and_bound_the_value_gap(
     for declared in (None, rewards):
         bound = lifelong.value_gap_bound(m, m_bar, gamma, reward_range=declared)
         assert (np.abs(q - q_bar) <= bound + 1e-7).all()
-    assert lifelong.true_max_gain([m_bar, m], gamma) <= lifelong.true_d_max([m, m_bar], gamma) + 1e-7
+    assert (
+        lifelong.true_max_gain([m_bar, m], gamma) <= lifelong.true_d_max([m, m_bar], gamma) + 1e-7
+    )
 
 
 @seeded
@@ -56,7 +58,9 @@ def test_the_computable_bound_is_admissible_for_any_known_sets(
     source = PartialModel.of(m_bar, random.random(q.shape) < random.uniform(0, 1.5))
     order = random.random(q.shape)
     for cap in (np.inf, lifelong.true_d_max([m, m_bar], gamma, reward_range=rewards)):
-        bound = LipschitzBound(source, source.solve(gamma, rewards[1]), Scale(gamma, rewards, 0), cap)
+        bound = LipschitzBound(
+            source, source.solve(gamma, rewards[1]), Scale(gamma, rewards, 0), cap
+        )
         for share in (0, 0.4, 0.8, 0.95):
             model = PartialModel.of(m, order < share)
             bound.tighten(model, model.solve(gamma, rewards[1]))

@@ -60,7 +60,9 @@ def test_simulation_draws_starts_and_outcomes_with_their_probabilities():
 
 @pytest.mark.parametrize("make", AGENTS)
 def test_an_environment_and_its_table_run_through_the_same_agent(make):
-    envs = [GridEnv(["S..", ".H.", "..G"], rewards={"G": prize, ".": -0.1}) for prize in (1, 0.95, 1)]
+    envs = [
+        GridEnv(["S..", ".H.", "..G"], rewards={"G": prize, ".": -0.1}) for prize in (1, 0.95, 1)
+    ]
     stepped = lifelong.run(make(), envs, 60, 8)
     compiled = lifelong.run(make(), map(MDP.from_gymnasium, envs), 60, 8)
     np.testing.assert_allclose(stepped.discounted_returns, compiled.discounted_returns)

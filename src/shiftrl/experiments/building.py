@@ -16,6 +16,7 @@ from shiftrl.envs import FAMILIES
 from shiftrl.experiments.imports import module_of, resolve
 from shiftrl.experiments.jobs import cause_of
 from shiftrl.experiments.loading import describe
+from shiftrl.experiments.spec import Experiment
 from shiftrl.experiments.text import suggestion
 from shiftrl.experiments.transfer import Arguments, Spec
 from shiftrl.methods import METHODS
@@ -43,24 +44,27 @@ def blaming(key: str) -> Iterator[None]:
 def environments(spec: Spec, role: Literal["sources", "targets"]) -> dict[str, Make]:
     """For each domain, a function that makes its environment in this process or another."""
     with blaming("environment"):
-        shared = _creator(spec, spec.environment)
+        _creator(spec, spec.environment)
     makers: dict[str, Make] = {}
     for name, own in getattr(spec, role).items():
         arguments = spec.arguments | own
         with blaming(f"{role}.{name}"):
             if any(key.isdigit() for key in own):  # TOML reads the name 0.5 as the key 5 in 0.
                 raise InputError('put a name that holds a dot in quotes, as in "0.5" = { ... }')
-            other = arguments.pop("environment", None)
-            creator = shared if other is None else _creator(spec, other)
-            if callable(creator):
-                _check_keys(creator, arguments, "argument")
-                makers[name] = partial(creator, **arguments)
-            else:
-                entry = creator.entry_point
-                entry = load_env_creator(entry) if isinstance(entry, str) else entry
-                _check_keys(entry, arguments, "argument", "max_episode_steps")
-                makers[name] = partial(gymnasium.make, creator, **arguments)
+            makers[name] = maker(spec, arguments.pop("environment", spec.environment), arguments)
     return makers
+
+
+def maker(spec: Experiment, environment: str, arguments: Arguments) -> Make:
+    """A function that makes `environment` with these arguments."""
+    creator = _creator(spec, environment)
+    if callable(creator):
+        _check_keys(creator, arguments, "argument")
+        return partial(creator, **arguments)
+    entry = creator.entry_point
+    entry = load_env_creator(entry) if isinstance(entry, str) else entry
+    _check_keys(entry, arguments, "argument", "max_episode_steps")
+    return partial(gymnasium.make, creator, **arguments)
 
 
 def method(spec: Spec, label: str, seed: int) -> Any:
@@ -85,10 +89,10 @@ def method(spec: Spec, label: str, seed: int) -> Any:
     with blaming(f"settings of {label}"):
         if "seed" in own:
             raise InputError("the runner sets the seed; use the top-level key `seeds`")
-        return _construct(spec, cls, shared | fixed | own)
+        return construct(spec, cls, shared | fixed | own)
 
 
-def _creator(spec: Spec, name: str) -> Any:
+def _creator(spec: Experiment, name: str) -> Any:
     """A function that makes environments, or Gymnasium's record of a registered one."""
     if ":" in name:
         module, attribute = module_of(name, spec.module_folders), name.partition(":")[2]
@@ -104,7 +108,7 @@ def _creator(spec: Spec, name: str) -> Any:
     return gymnasium.spec(FAMILIES.get(name, name))
 
 
-def _construct(spec: Spec, cls: Any, settings: Arguments) -> Any:
+def construct(spec: Experiment, cls: Any, settings: Arguments) -> Any:
     _check_keys(cls, settings, "setting")
     parameters = inspect.signature(cls).parameters
     values = {}
@@ -117,14 +121,14 @@ def _construct(spec: Spec, cls: Any, settings: Arguments) -> Any:
     return cls(**values)
 
 
-def _component(spec: Spec, value: Any) -> Any:
+def _component(spec: Experiment, value: Any) -> Any:
     settings = dict(value) if isinstance(value, dict) else {"name": value}
     name = str(settings.pop("name", ""))
     if name not in COMPONENTS and ":" not in name:
         problem = f"unknown name {name!r}" if name else "the table needs a `name`"
         raise InputError(f"{problem}; {suggestion(name, COMPONENTS)}")
     folders = [] if name in COMPONENTS else spec.module_folders
-    return _construct(spec, resolve(COMPONENTS.get(name, name), folders), settings)
+    return construct(spec, resolve(COMPONENTS.get(name, name), folders), settings)
 
 
 def _typed(value: Any, parameter: inspect.Parameter | None) -> Any:

@@ -24,7 +24,7 @@ from shiftrl.experiments.text import csv_text
 class Played:
     """One agent's pass through one scenario.
 
-    `tightening[s]` is how far below RMax's value the last task's bound began, averaged over actions.
+    `tightening[s]` is how far below RMax's value the last task's bound began, on average.
     """
 
     discounted_returns: np.ndarray
@@ -85,7 +85,9 @@ class Results:
 
     def optimal(self, scenario: str, method: str) -> np.ndarray | None:
         """Optimal returns `[seed, task]`, for the seeds that `method` has finished."""
-        optimal = [self.truths[scenario][seed].optimal_returns for seed in self.played[scenario][method]]
+        optimal = [
+            self.truths[scenario][seed].optimal_returns for seed in self.played[scenario][method]
+        ]
         return None if any(one is None for one in optimal) else np.array(optimal)
 
     def write_csv(self) -> None:
@@ -95,10 +97,21 @@ class Results:
             budget = math.prod(self.spec.duration(scenario))
             for method, seeds in methods.items():
                 for seed, played in seeds.items():
-                    optimal, refutation = self.truths[scenario][seed].optimal_returns, played.refutation
+                    optimal, refutation = (
+                        self.truths[scenario][seed].optimal_returns,
+                        played.refutation,
+                    )
                     rows += [
                         [
-                            *(method, f"{scenario} {task + 1}", budget, seed, mean, scenario, task + 1),
+                            *(
+                                method,
+                                f"{scenario} {task + 1}",
+                                budget,
+                                seed,
+                                mean,
+                                scenario,
+                                task + 1,
+                            ),
                             played.mean_returns[task],
                             "" if optimal is None else optimal[task],
                             refutation is not None and refutation.task <= task,
@@ -124,7 +137,10 @@ def _fill_cell(spec: Spec, method: str | None, seed: int, draft: Path, checkpoin
             # Every agent starts its first task as RMax does.
             tightening = (result.initial_q[0] - result.initial_q[-1]).mean(axis=1)
             content[name] = Played(
-                result.discounted_returns, result.returns.mean(axis=1), tightening, result.refutation
+                result.discounted_returns,
+                result.returns.mean(axis=1),
+                tightening,
+                result.refutation,
             )
         for env in set(environments):
             env.close()

@@ -5,6 +5,7 @@ that calls compiled code from compiled code stays in this file, because Numba's 
 not notice a change in another one. Callers check every index first.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numba
@@ -97,8 +98,9 @@ class World(NamedTuple):
 
 
 # Nothing here allocates, so reference counting is off: it would cost more than the work itself.
-_entry = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
-_inner = numba.njit(forceinline=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_njit: Any = partial(numba.njit, error_model="numpy", _nrt=False)
+_entry = _njit(cache=True, nogil=True)
+_inner = _njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 @_inner

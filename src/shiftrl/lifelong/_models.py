@@ -57,7 +57,10 @@ class PartialModel:
         table = sparse.csr_array(
             (
                 np.append(self.probabilities[kept], np.ones(len(loops))),
-                (np.append(owners[kept], loops), np.append(self.successors[kept], loops // n_actions)),
+                (
+                    np.append(owners[kept], loops),
+                    np.append(self.successors[kept], loops // n_actions),
+                ),
             ),
             shape=(len(known), n_states + 1),
         )

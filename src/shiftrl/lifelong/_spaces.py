@@ -122,7 +122,9 @@ def _paid_in_table(table: Any) -> tuple[Range, ...]:
     except (TypeError, ValueError):
         return ()  # no table, or a P that means something else
     if not all(map(math.isfinite, rewards)):
-        raise InputError("rewards must be finite, but the environment's table has some that are not")
+        raise InputError(
+            "rewards must be finite, but the environment's table has some that are not"
+        )
     return ((min(rewards), max(rewards)),) if rewards else ()
 
 

@@ -29,11 +29,6 @@ from shiftrl.lifelong._spaces import Outline, Task, outline_of
 _MOST_SAMPLES = 10**15
 
 
-def remembered(**default: Any) -> Any:
-    """A field that is learned and saved, not set by the user."""
-    return field(init=False, repr=False, **default)
-
-
 @dataclass(frozen=True)
 class OpenTask:
     """The task that an agent is in."""
@@ -66,11 +61,11 @@ class Agent(ABC):
     delta: float = 0.1
     reward_range: Range | None = None
 
-    tasks_seen: int = remembered(default=0)
-    refutation: Refutation | None = remembered(default=None)
-    _size: tuple[int, int] | None = remembered(default=None)
-    _rewards: Range = remembered(default=(0.0, 1.0))
-    _can_end: bool = remembered(default=False)
+    tasks_seen: int = field(default=0, init=False, repr=False)
+    refutation: Refutation | None = field(default=None, init=False, repr=False)
+    _size: tuple[int, int] | None = field(default=None, init=False, repr=False)
+    _rewards: Range = field(default=(0.0, 1.0), init=False, repr=False)
+    _can_end: bool = field(default=False, init=False, repr=False)
 
     # Not a field: an open task is not saved.
     _open = None  # type: OpenTask | None

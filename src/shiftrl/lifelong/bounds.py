@@ -53,7 +53,10 @@ def model_distance_bound(
 
 
 def dissimilarity_bound(
-    model: PartialModel, distance: np.ndarray, scale: Scale, known_bound: np.ndarray | float = np.inf
+    model: PartialModel,
+    distance: np.ndarray,
+    scale: Scale,
+    known_bound: np.ndarray | float = np.inf,
 ) -> np.ndarray:
     """d̂[s, a]: `distance` accumulated along `model`, and along the worst case off it.
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import final
 
 import numpy as np
@@ -13,7 +13,7 @@ from shiftrl.lifelong._checks import check_amount, check_count, check_probabilit
 from shiftrl.lifelong._learner import NEVER, Learner
 from shiftrl.lifelong._models import PartialModel
 from shiftrl.lifelong._refutation import Refutation, least_distances, next_test
-from shiftrl.lifelong.agent import Agent, remembered
+from shiftrl.lifelong.agent import Agent
 from shiftrl.lifelong.bounds import LipschitzBound, Scale, model_distance_bound
 
 
@@ -64,7 +64,7 @@ class MaxQInit(Agent):
     _: KW_ONLY
     p_min: float = 0.2
 
-    _largest: LargestQ = remembered(default_factory=LargestQ)
+    _largest: LargestQ = field(default_factory=LargestQ, init=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -89,8 +89,8 @@ class _LipschitzAgent(Agent):
     p_min: float = 0.2
     refresh: float = 0.1
 
-    _sources: list[Source] = remembered(default_factory=list)
-    _largest_distance: np.ndarray | float = remembered(default=0.0)
+    _sources: list[Source] = field(default_factory=list, init=False, repr=False)
+    _largest_distance: np.ndarray | float = field(default=0.0, init=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -239,7 +239,7 @@ class LRMax(_LipschitzAgent):
 class LRMaxQInit(_LipschitzAgent):
     """The lower of `LRMax`'s and `MaxQInit`'s bounds. It takes `LRMax`'s settings."""
 
-    _largest: LargestQ = remembered(default_factory=LargestQ)
+    _largest: LargestQ = field(default_factory=LargestQ, init=False, repr=False)
 
     def _upper_bound(self, learner: Learner) -> np.ndarray:
         largest = self._largest.bound(self.p_min, self.delta)

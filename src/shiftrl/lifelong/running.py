@@ -113,7 +113,8 @@ def run_seeds(
             own = [task if isinstance(task, MDP) else copy.deepcopy(task) for task in tasks]
         return run(copy.deepcopy(agent), own, episodes, steps, seed)
 
-    with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as threads:
+    cores = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    with ThreadPoolExecutor(cores) as threads:
         return list(threads.map(run_one, seeds))
 
 

@@ -1,6 +1,6 @@
 """SafeRMax: check old knowledge against the new task, instead of trusting it or relearning it."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import final
 
 import numpy as np
@@ -10,7 +10,7 @@ from shiftrl.lifelong._checks import check_count
 from shiftrl.lifelong._kernel import BORROWED, UNKNOWN
 from shiftrl.lifelong._learner import Learner
 from shiftrl.lifelong._models import Pool
-from shiftrl.lifelong.agent import Agent, remembered
+from shiftrl.lifelong.agent import Agent
 
 # A reward this close to the pool's, as a share of the reward range, is no surprise.
 _REWARD_MARGIN = 0.1
@@ -40,7 +40,7 @@ class SafeRMax(Agent):
     _: KW_ONLY
     audit_every: int = 500
 
-    _pool: Pool | None = remembered(default=None)
+    _pool: Pool | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,6 +1,6 @@
 """SignedRMax: transfer under a stated limit on how much better a new task can be."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import final
 
 import numpy as np
@@ -11,7 +11,7 @@ from shiftrl.lifelong._kernel import KNOWN
 from shiftrl.lifelong._learner import NEVER, Learner
 from shiftrl.lifelong._models import Pool
 from shiftrl.lifelong._refutation import Refutation, lower_limit, next_test
-from shiftrl.lifelong.agent import Agent, remembered
+from shiftrl.lifelong.agent import Agent
 
 
 @final
@@ -31,7 +31,7 @@ class SignedRMax(Agent):
     max_gain: float
     refute: bool = True
 
-    _pool: Pool | None = remembered(default=None)
+    _pool: Pool | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -144,7 +144,9 @@ def _score_table(results: Results, scenario: str) -> Table:
         spread = f" ± {number(by_seed.std(ddof=1), scale)}" if len(by_seed) > 1 else ""
         return_ratio, regret_ratio = ("–" if one is None else number(one, 10) for one in ratios)
         lost = "–" if regret is None else number(regret, scale)
-        rows.append([method, number(by_seed.mean(), scale) + spread, return_ratio, lost, regret_ratio])
+        rows.append(
+            [method, number(by_seed.mean(), scale) + spread, return_ratio, lost, regret_ratio]
+        )
     return Table(["Method", "Return", "Return ÷ RMax", "Regret", "Regret ÷ RMax"], rows)
 
 
