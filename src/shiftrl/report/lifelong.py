@@ -83,7 +83,8 @@ def _add_scenario(page: Page, results: Results, scenario: str) -> None:
     page.figure(
         figures.draw_overview(results, scenario),
         "Means over seeds, with one standard error. Where the tasks have tables, the dashed line "
-        f"is optimal. Curves against episode are of {_scored_tasks(results, scenario)}.",
+        f"is optimal. Curves against episode are of {_scored_tasks(results, scenario)}. Agents "
+        "that act alike hide each other's curves.",
     )
     page.figure(figures.draw_single_tasks(results, scenario), "Learning within single tasks.")
     if priors := _priors(results, scenario):
