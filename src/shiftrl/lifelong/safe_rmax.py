@@ -8,7 +8,7 @@ import numpy as np
 from shiftrl._storage import stored
 from shiftrl.lifelong._checks import check_count
 from shiftrl.lifelong._kernel import BORROWED, UNKNOWN
-from shiftrl.lifelong._learner import Learner
+from shiftrl.lifelong._learner import NEVER, Learner
 from shiftrl.lifelong._models import Pool
 from shiftrl.lifelong.agent import Agent
 
@@ -68,11 +68,19 @@ class SafeRMax(Agent):
 
     def _schedule_audit(self, learner: Learner) -> None:
         """Audit in batches that grow with time and size: a detour and a replan serve them all."""
+        header = learner.header
         pooled_pairs = max(int(np.count_nonzero(learner.pairs["pooled_count"])), 1)
-        steps = int(learner.header["steps"])
-        wait = max(pooled_pairs, pooled_pairs**2 // _SMALL_POOL, steps // 4)
-        self._audits_due = wait // min(pooled_pairs, self.audit_every)
-        learner.header["review_at_step"] = steps + wait
+        steps, interval = int(header["steps"]), min(pooled_pairs, self.audit_every)
+        # By the deadline there has been time to audit every sample, so borrowing ends.
+        steps_left = int(header["n_known"]) * pooled_pairs * interval - steps
+        if steps_left <= 0:
+            header["borrows"], header["review_at_step"] = False, NEVER
+            learner.pairs["status"][learner.pairs["status"] == BORROWED] = UNKNOWN
+            learner.replan()
+            return
+        wait = min(max(pooled_pairs, pooled_pairs**2 // _SMALL_POOL, steps // 4), steps_left)
+        self._audits_due = wait // interval
+        header["review_at_step"] = steps + wait
 
     def _remember(self, learner: Learner) -> None:
         self._pool = learner.pool()
