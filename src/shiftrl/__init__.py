@@ -7,6 +7,7 @@ from shiftrl import envs
 from shiftrl._errors import DivergedError, InputError, ShiftRLError
 
 if TYPE_CHECKING:
+    from shiftrl import lifelong
     from shiftrl.control.dqn import DQN as DQN
     from shiftrl.control.pqn import PQN as PQN
     from shiftrl.data.collection import collect as collect
@@ -30,11 +31,13 @@ _HOMES = {
     "load": "methods",
 }
 
-__all__ = ["DivergedError", "InputError", "ShiftRLError", "envs"]
+__all__ = ["DivergedError", "InputError", "ShiftRLError", "envs", "lifelong"]
 __all__ += list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "lifelong":
+        return import_module("shiftrl.lifelong")
     if name not in _HOMES:
         raise AttributeError(f"module 'shiftrl' has no attribute {name!r}")
     return getattr(import_module(f"shiftrl.{_HOMES[name]}"), name)
