@@ -11,8 +11,8 @@ from shiftrl.model.fitting import Fit, descend
 from shiftrl.model.graph import find_parents
 from shiftrl.model.table import Table
 
-SPARSE_STEPS = 3000
-REFIT_STEPS = 1000
+FIRST_STEPS = 3000
+POOLED_STEPS = 1000
 
 
 @final
@@ -30,12 +30,11 @@ def discover(
     table: Table, false_alarm_rate: float, rng: np.random.Generator, masks: bool
 ) -> Structure:
     """Without `masks`, every cause is kept as a parent of every effect."""
-    sparse = descend(Fit.free(table, rng), table, rng, steps=SPARSE_STEPS, sparse=masks)
-    everything = np.ones((len(table.layout.effects), len(table.layout.causes)), bool)
-    parents = find_parents(sparse, table, rng) if masks else everything
-    masked = sparse.masked(inputs=parents[:, table.layout.cause_of_input])
-    free = descend(masked, table, rng, steps=REFIT_STEPS, rate=5e-3)
-    blind = masked.masked(factors=np.zeros_like(masked.mechanisms.masks.factors))
-    pooled = descend(blind, table, rng, steps=REFIT_STEPS, rate=5e-3)
+    free = descend(Fit.free(table, rng), table, rng, steps=FIRST_STEPS, sparse=masks)
+    parents = np.ones((len(table.layout.effects), len(table.layout.causes)), bool)
+    if masks:
+        parents, free = find_parents(free, table, rng)
+    blind = free.masked(factors=np.zeros_like(free.mechanisms.masks.factors))
+    pooled = descend(blind, table, rng, steps=POOLED_STEPS, rate=5e-3)
     findings = find_changes(free, pooled, table, false_alarm_rate, rng)
     return Structure(parents, findings, free, pooled)

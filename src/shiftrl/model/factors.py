@@ -93,10 +93,7 @@ def choose_factors(
         # A richer form must be clearly better, since it has more room to fit by chance.
         better = unsettled & (by_block < 0.6 * best_excess)
         best_excess = np.where(better, by_block, best_excess)
-        best = Fit(
-            best.mechanisms.put(better[block], trial.mechanisms.take(better[block])),
-            np.where(better[:, None, None], trial.factors, best.factors),
-        )
+        best = best.mixed(trial, better)
         if extreme is not None:
             gaps = np.abs(trial.assess(judged)[0] - free_mean)[:, judged.domains[0] == extreme]
             error[np.flatnonzero(changed)[better[block]]] = np.median(gaps, axis=1)[better[block]]

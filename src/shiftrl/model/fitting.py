@@ -57,6 +57,12 @@ class Fit:
         changed = replace(self.mechanisms.masks, **masks)
         return Fit(replace(self.mechanisms, masks=changed), self.factors)
 
+    def mixed(self, other: "Fit", blocks: np.ndarray) -> "Fit":
+        """This fit, with the marked blocks taken from `other`."""
+        effects = blocks[self.mechanisms.masks.block]
+        mechanisms = self.mechanisms.put(effects, other.mechanisms.take(effects))
+        return Fit(mechanisms, np.where(blocks[:, None, None], other.factors, self.factors))
+
     def assess(self, rows: Rows, bias: float = 0.0) -> Float[np.ndarray, "3 effects rows"]:
         return assess(self.mechanisms, self.factors, rows, bias)
 
@@ -102,7 +108,6 @@ def descend(
 
     zeros = jax.tree.map(np.zeros_like, (fit.mechanisms.weights, fit.factors))
     moments: Any = optax.ScaleByAdamState(jnp.zeros((), int), zeros, zeros)
-    block = fit.mechanisms.masks.block
     best, best_loss = fit, np.full(len(fit.factors), np.inf)
     for stretch in track(list(schedule), "fitting the model"):
         batches = table.sample(training, (STEPS_PER_CHECK, BATCH), rng)
@@ -113,13 +118,10 @@ def descend(
         loss = fit.assess(validation, bias)[2].mean(1)
         if not np.isfinite(loss).all():
             raise DivergedError("the model's fit diverged; look for extreme values in the data")
-        by_block = np.bincount(block, loss, len(factors))
+        by_block = np.bincount(fit.mechanisms.masks.block, loss, len(factors))
         better = by_block <= best_loss + SLACK
         best_loss = np.minimum(by_block, best_loss)
-        best = Fit(
-            best.mechanisms.put(better[block], fit.mechanisms.take(better[block])),
-            np.where(better[:, None, None], factors, best.factors),
-        )
+        best = best.mixed(fit, better)
     return best
 
 

@@ -3,32 +3,59 @@
 import numpy as np
 from jaxtyping import Bool
 
-from shiftrl.model.fitting import Fit
+from shiftrl.model.fitting import Fit, descend
 from shiftrl.model.table import TRAINING, Table
 
-SHUFFLED_ROWS = 4096
-LEAST_COST = 0.01
-"""The nats per row that shuffling a cause must cost."""
+JUDGED_ROWS = 4096
+REFIT_STEPS = 800
+STANDARD_ERRORS = 2.5
 
-LEAST_STANDARD_ERRORS = 3.0
+# All costs are in nats per row.
+LEAST_SHUFFLE_COST = 0.01
+LEAST_REFIT_COST = 0.006
+DOUBTFUL_COSTS = (0.5, 0.15, 0.04)
 
 
 def find_parents(
-    fit: Fit, table: Table, rng: np.random.Generator
-) -> Bool[np.ndarray, "effects causes"]:
-    """Keep a cause if shuffling it makes held-out rows clearly less likely."""
+    sparse: Fit, table: Table, rng: np.random.Generator
+) -> tuple[Bool[np.ndarray, "effects causes"], Fit]:
+    """The causes that each effect cannot do without, and a fit that reads only those.
+
+    A cause is a candidate if shuffling it makes held-out rows less likely. That also holds for a
+    stand-in that the network happens to lean on, so weak candidates must survive a refit too.
+    """
     held_out = np.flatnonzero(table.part != TRAINING)
-    rows, bias = table.sample(held_out, (SHUFFLED_ROWS,), rng), table.termination_bias
-    baseline = fit.assess(rows, bias)[2]
-    parents = []
-    for cause in range(len(table.layout.causes)):
-        shuffled = rows.causes[:, rng.permutation(SHUFFLED_ROWS)]
-        causes = np.where(table.layout.cause_of_input == cause, shuffled, rows.causes)
+    rows, bias = table.sample(held_out, (JUDGED_ROWS,), rng), table.termination_bias
+
+    def worsening(after: np.ndarray, before: np.ndarray, least: float) -> np.ndarray:
         # The cap keeps a few wild rows from hiding a real cost in its standard error.
-        costs = np.clip(fit.assess(rows._replace(causes=causes), bias)[2] - baseline, -10, 10)
-        error = costs.std(1) / np.sqrt(min(len(held_out), SHUFFLED_ROWS))
-        parents.append(costs.mean(1) > np.maximum(LEAST_COST, LEAST_STANDARD_ERRORS * error))
-    return np.column_stack(parents)
+        costs = np.clip(after - before, -10, 10)
+        error = costs.std(1) / np.sqrt(min(len(held_out), JUDGED_ROWS))
+        return costs.mean(1) * (costs.mean(1) > np.maximum(least, STANDARD_ERRORS * error))
+
+    def refit(fit: Fit, parents: np.ndarray) -> Fit:
+        masked = fit.masked(inputs=parents[:, table.layout.cause_of_input])
+        return descend(masked, table, rng, steps=REFIT_STEPS, rate=5e-3)
+
+    baseline, shuffled = sparse.assess(rows, bias)[2], rows.causes[:, rng.permutation(JUDGED_ROWS)]
+    costs = np.zeros((len(table.layout.effects), len(table.layout.causes)))
+    for cause in range(len(table.layout.causes)):
+        causes = np.where(table.layout.cause_of_input == cause, shuffled, rows.causes)
+        losses = sparse.assess(rows._replace(causes=causes), bias)[2]
+        costs[:, cause] = worsening(losses, baseline, LEAST_SHUFFLE_COST)
+
+    parents = tried = costs > 0
+    fit = refit(sparse, parents)
+    for cost in DOUBTFUL_COSTS:
+        fewer = parents & (costs > cost)
+        doubted = (fewer != parents).any(1) & (fewer != tried).any(1)
+        if doubted.any():
+            trial, tried = refit(fit, fewer), fewer
+            after, before = (each.assess(rows, bias)[2] for each in (trial, fit))
+            as_good = doubted & (worsening(after, before, LEAST_REFIT_COST) == 0)
+            parents = np.where(as_good[:, None], fewer, parents)
+            fit = fit.mixed(trial, as_good)
+    return parents, fit
 
 
 def needed_states(parents: Bool[np.ndarray, "effects causes"]) -> Bool[np.ndarray, " states"]:

@@ -1,0 +1,123 @@
+import gymnasium
+import numpy as np
+import pytest
+
+import shiftrl
+from shiftrl.control.episodes import evaluate
+from shiftrl.data.domain import SimulatedDomain
+
+STEPS = 400_000
+
+
+def goal_at(goal):
+    return lambda: gymnasium.make("shiftrl/MovingGoal-v0", goal=goal)
+
+
+def reversed_goal_at(goal):
+    def make():
+        env = goal_at(goal)()
+        return gymnasium.wrappers.TransformAction(env, lambda push: 2 - push, env.action_space)
+
+    return make
+
+
+def fit():
+    sources = {f"goal {goal}": goal_at(goal) for goal in (-2, -1, 0, 1, 2)}
+    return shiftrl.AdaRL(seed=0, steps=STEPS).fit(sources)
+
+
+def score(policy, make):
+    return evaluate(policy, SimulatedDomain(make)).mean()
+
+
+@pytest.fixture(scope="module")
+def agent():
+    return fit()
+
+
+@pytest.fixture(scope="module")
+def log():
+    return shiftrl.collect(goal_at(0.5)())
+
+
+@pytest.fixture(scope="module")
+def observations():
+    return np.random.default_rng(0).uniform(-2, 2, (200, 2))
+
+
+def test_the_explanation_is_the_true_one(agent):
+    found = agent.explanation
+    edges = {("action", "velocity"), ("velocity", "position"), ("position", "reward")}
+    assert {edge for edge in found.edges if edge[0] != edge[1]} == edges
+    assert found.changed == {"reward"}
+    assert found.factor_names == ("reward_1",)
+    theta = np.ravel(list(found.change_factors.values()))
+    np.testing.assert_allclose(theta, np.array([-2, -1, 0, 1, 2]) / 2**0.5, atol=0.05)
+
+
+@pytest.mark.parametrize(("goal", "verdict"), [(-1.5, "interpolating"), (2.5, "extrapolating")])
+def test_fifty_transitions_find_a_new_goal(agent, goal, verdict):
+    target = SimulatedDomain(goal_at(goal), budget=50)
+    policy = agent.adapt(target)
+    assert target.samples == 50
+    assert policy.verdict == verdict
+    assert policy.change_factors[0] == pytest.approx(goal / 2**0.5, abs=0.1)
+    # Standing at a source's goal, half a unit away, would alone cost 100.
+    assert score(policy, goal_at(goal)) > -90
+
+
+def test_a_log_without_rewards_cannot_place_the_goal(agent, log):
+    silent = shiftrl.Trajectories(log.observations, log.actions, None, log.next_observations)
+    assert agent.adapt(silent).verdict == "uncertain"
+
+
+def test_a_new_kind_of_change_is_unexplained_until_it_is_learned(agent, log, tmp_path):
+    make = reversed_goal_at(1.0)
+    policy = agent.adapt(make)
+    assert policy.verdict == "unexplained"
+    assert "velocity" in policy.reason
+    assert policy.value_at_risk > 3 * agent.adapt(log).value_at_risk
+
+    agent.save(tmp_path)
+    grown = shiftrl.load(tmp_path)
+    learned = grown.extend("reversed", make, steps=200_000)
+    assert score(learned, make) > -90 > score(policy, make)
+    assert grown.explanation.changed == {"velocity", "reward"}
+    assert grown.adapt(make).verdict == "interpolating"
+    assert score(grown.adapt(log), goal_at(0.5)) == score(agent.adapt(log), goal_at(0.5))
+
+
+def test_the_same_seed_and_a_reload_give_the_same_actions(agent, log, observations, tmp_path):
+    policy = agent.adapt(log)
+    agent.save(tmp_path / "agent")
+    policy.save(tmp_path / "policy")
+    reloaded = shiftrl.load(tmp_path / "policy")
+    assert reloaded.verdict == policy.verdict
+    for other in (reloaded, shiftrl.load(tmp_path / "agent").adapt(log), fit().adapt(log)):
+        assert np.array_equal(other.change_factors, policy.change_factors)
+        assert np.array_equal(other.predict(observations)[0], policy.predict(observations)[0])
+
+
+def test_predict_takes_one_observation_or_a_batch(agent, log, observations):
+    policy = agent.adapt(log)
+    actions, state = policy.predict(observations)
+    assert state is None
+    assert [policy.predict(one)[0] for one in observations] == actions.tolist()
+    assert set(policy.predict(observations, deterministic=False)[0]) == {0, 1, 2}
+    with pytest.raises(shiftrl.InputError, match=r"shape \(2,\), got \(3,\)"):
+        policy.predict(np.zeros(3))
+
+
+def test_bad_targets_are_named(agent, log):
+    with pytest.raises(shiftrl.InputError, match="empty"):
+        agent.adapt(log[:0])
+    with pytest.raises(shiftrl.InputError, match="spaces do not match"):
+        agent.adapt(lambda: gymnasium.make("CartPole-v1"))
+    with pytest.raises(shiftrl.InputError, match="not fitted"):
+        shiftrl.AdaRL().adapt(log)
+
+
+def test_divergence_is_an_error():
+    agent = shiftrl.AdaRL(steps=1000, learner=shiftrl.PQN(learning_rate=float("inf")))
+    with pytest.raises(shiftrl.DivergedError, match="diverged"):
+        agent.fit({f"goal {goal}": goal_at(goal) for goal in (-2, -1, 0, 1, 2)})

@@ -1,0 +1,81 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import shiftrl
+from shiftrl.model.graph import needed_states
+
+EDGES = {("action", "s0"), ("s0", "s1"), ("s1", "s2"), ("s1", "reward")}
+
+
+def chain(seed, push=1.0, link=1.0, noise=0.2, lean=0.0, start=0.0, rows=2000, unit=1.0):
+    """action → s0 → s1 → s2, and the reward reads s1."""
+    rng = np.random.default_rng(seed)
+    state, steps = rng.normal(start, 1, (rows // 20, 3)), []
+    for _ in range(20):
+        action = (rng.normal(lean, 1, len(state)) > lean * state[:, 2]).astype(int)
+        drive = [push * (action - 0.5), link * np.tanh(state[:, 0]), np.sin(state[:, 1])]
+        reached = (
+            0.5 * state + np.column_stack(drive) + rng.normal(0, [0.2, 0.2, noise], state.shape)
+        )
+        steps.append((unit * state, action, -(state[:, 1] ** 2), unit * reached))
+        state = reached
+    columns = [np.concatenate(np.swapaxes(part, 0, 1)) for part in zip(*steps, strict=True)]
+    return shiftrl.Trajectories(*columns, truncations=np.arange(rows) % 20 == 19)
+
+
+@pytest.mark.parametrize(("seed", "unit"), [(0, 1.0), (1, 1e4)])
+def test_changed_mechanisms_are_found_and_what_lies_downstream_is_not(seed, unit):
+    data = {"old": chain(0, unit=unit), "new": chain(1, push=2.0, link=0.5, unit=unit)}
+    found = shiftrl.explain(data, seed=seed)
+    assert {edge for edge in found.edges if edge[0] != edge[1]} == EDGES
+    assert found.changed == {"s0", "s1"}
+    assert found.minimal_states == {"s0", "s1"}
+    # The push is ±0.5 in one domain and ±1 in the other.
+    assert found.changes["s0"].differences[0].size == pytest.approx(0.5 * unit, rel=0.15)
+    assert json.loads(json.dumps(found.to_dict()))["changed"] == ["s0", "s1"]
+
+
+def test_another_policy_and_start_are_no_change():
+    found = shiftrl.explain({"a": chain(0), "b": chain(1, lean=1.0, start=1.0)})
+    assert found.changed == set()
+    assert "do not differ" in str(found)
+
+
+def test_a_noise_level_is_a_change():
+    found = shiftrl.explain({"quiet": chain(0), "loud": chain(1, noise=0.4)})
+    assert found.changed == {"s2"}
+    change = found.changes["s2"]
+    assert change.in_noise
+    assert change.noise == pytest.approx({"quiet": 0.2, "loud": 0.4}, rel=0.15)
+
+
+def test_an_action_that_never_varies_is_said_to_be_unknown():
+    stuck = chain(1)
+    stuck.actions[:] = 1
+    found = shiftrl.explain({"a": chain(0), "b": stuck})
+    assert any("action" in line and "never varies within b" in line for line in found.cautions)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"a": chain(0)}, "at least two domains"),
+        ({"a": chain(0), "b": chain(1)[:5]}, "'b' has 5 transitions"),
+        ({"a": chain(0), "b": shiftrl.Trajectories(*[np.ones(30)] * 4)}, "states do not match"),
+    ],
+)
+def test_bad_domains_are_named(data, message):
+    with pytest.raises(shiftrl.InputError, match=message):
+        shiftrl.explain(data)
+
+
+@given(st.integers(1, 6).flatmap(lambda states: arrays(bool, (states + 2, states + 1))))
+def test_needed_states_are_those_with_a_path_to_the_reward_or_termination(parents):
+    states = len(parents) - 2
+    paths = np.linalg.matrix_power(np.eye(states) + parents[:states, :states], states)
+    assert (needed_states(parents) == (parents[states:, :states] @ paths).any(0)).all()
