@@ -1,12 +1,16 @@
 import csv
 import os
+import re
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from shiftrl import cli, experiments
+from shiftrl.experiments.results import Results
 
 
 @pytest.fixture
@@ -65,20 +69,34 @@ def test_errors_are_one_line(command, arguments, message, tmp_path, monkeypatch)
     assert not any(tmp_path.iterdir())
 
 
-def test_a_run_leaves_results_a_report_and_agents(command, tmp_path):
+def test_ctrl_c_ends_a_run_quietly(command, tmp_path, monkeypatch):
+    def interrupted(self, tasks, cells):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(experiments.LocalWorkers, "run", interrupted)
+    assert command("run", "moving-goal", "--out", tmp_path, "--methods", "pooled") == (130, "")
+
+
+def test_the_manuals_own_method_runs_beside_a_built_in_one(command, tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[1] / "docs" / "sweeps.md").read_text(encoding="utf-8")
+    (tmp_path / "nearest.py").write_text(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1])
+    monkeypatch.setattr(sys, "path", list(sys.path))
     spec, out = tmp_path / "short.toml", tmp_path / "out"
-    spec.write_text("steps = 1000\n" + command("presets", "moving-goal")[1])
-    status, said = command("run", spec, "--out", out, "--seeds", 1, "--methods", "pooled")
+    spec.write_text("steps = 300_000\n" + command("presets", "moving-goal")[1])
+    options = "--seeds 1 --workers 1 --methods pooled,nearest:NearestSource"
+    status, said = command("run", spec, "--out", out, *options.split())
     assert status == 0
     assert "In goal 0.5, pooled scores" in said
 
     rows = list(csv.DictReader((out / "results.csv").read_text().splitlines()))
-    assert [(row["target"], row["budget"], row["target_samples"]) for row in rows] == [
-        (f"goal {goal}", "50", "0") for goal in (-1.5, 0.5, 2.5)
-    ]
-    assert all(-200 * 6.5 < float(row["return"]) < 0 for row in rows)
+    assert [row["target_samples"] for row in rows] == ["0"] * 3 + ["50"] * 3
+    pooled, nearest = np.reshape([float(row["return"]) for row in rows], (2, 3))
+    assert nearest.mean() > pooled.mean()
 
-    assert (out / "cells" / "pooled-seed-0" / "agent" / "agent.json").is_file()
+    seen = np.random.default_rng(0).uniform(-2, 2, (20, 2))
+    results = Results.open(out)
+    actions, _ = results.policy("goal 0.5").predict(seen)
+    np.testing.assert_array_equal(actions, results.agent().policy.predict(seen)[0])
 
     page = (out / "report.html").read_bytes()
     (out / "report.html").unlink()

@@ -25,13 +25,6 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
-def start_cli(project, out):
-    command = [sys.executable, "-m", "shiftrl.cli", "run", project.spec, "--out", out]
-    return subprocess.Popen(
-        [*command, "--workers", "1"], env=ENVIRONMENT, stderr=subprocess.PIPE, text=True
-    )
-
-
 def test_a_dying_worker_loses_only_its_own_cell_and_keeps_its_checkpoints(project):
     def dies_once(draft, checkpoints):
         if not checkpoints.exists():
@@ -66,9 +59,11 @@ def test_workers_share_out_the_cores_and_report_progress(tmp_path):
     assert sorted(int(core) for task in tasks for core in task.draft.read_text().split()) == cores
 
 
-def test_workers_end_with_a_killed_runner(tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_workers_end_with_the_runner(tmp_path, ending):
     script = (
-        "import time, filelock\n"
+        "import signal, time, filelock\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "from pathlib import Path\n"
         "from shiftrl.experiments import LocalWorkers, jobs\n"
         "def hold(draft, checkpoints):\n"
@@ -79,7 +74,7 @@ def test_workers_end_with_a_killed_runner(tmp_path):
     )
     with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, env=ENVIRONMENT) as runner:
         wait_until((tmp_path / "begun").exists)
-        runner.kill()
+        runner.send_signal(ending)
     with filelock.FileLock(tmp_path / "busy", timeout=60) as lock:
         assert lock.is_locked
 
@@ -97,30 +92,27 @@ def test_a_script_with_no_main_guard_can_use_its_own_environment(project):
     assert [row["return"] for row in project.rows()] == ["5.0", "5.0"]
 
 
-def test_a_sweep_that_is_stopped_and_killed_ends_as_an_undisturbed_one(project):
-    project.edit("seeds = 2", "seeds = 30")
+def test_a_sweep_that_is_killed_three_times_ends_as_an_undisturbed_one(project):
+    project.edit("seeds = 2", "seeds = 20")
     project.edit("new = { best = 1 }", "new = { best = 1, noise = 1.0 }")
     project.run()
+    undisturbed = (project.out / "results.csv").read_bytes()
+
     project.add('[settings."toys:Taster"]\npause = 0.1')
-    out, moments = project.path / "disturbed", random.Random(0)
+    project.out, moments = project.path / "disturbed", random.Random(0)
+    command = ["-m", "shiftrl.cli", "run", project.spec, "--out", project.out, "--workers", "1"]
 
     def stored():
-        return len(list(out.glob("cells/*")))
+        return len(list(project.out.glob("cells/*")))
 
-    for ending in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGKILL):
+    for _ in range(3):
         before = stored()
-        with start_cli(project, out) as runner:
+        with subprocess.Popen([sys.executable, *command], env=ENVIRONMENT) as runner:
             wait_until(lambda before=before: stored() > before)
             time.sleep(moments.uniform(0, 0.3))
-            runner.send_signal(ending)
-            _, said = runner.communicate()
-        assert stored() < 60
-        assert "Traceback" not in said
-        if ending == signal.SIGINT:
-            assert runner.returncode == 130
-            assert "The same command resumes" in said
+            runner.kill()
 
-    with start_cli(project, out) as runner:
-        assert "Resuming" in runner.communicate()[1]
-    assert runner.returncode == 0
-    assert (out / "results.csv").read_bytes() == (project.out / "results.csv").read_bytes()
+    project.pool.ran, missing = [], 40 - stored()
+    project.run()
+    assert len(project.pool.ran) == missing > 0
+    assert (project.out / "results.csv").read_bytes() == undisturbed

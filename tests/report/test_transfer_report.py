@@ -97,13 +97,15 @@ def test_the_page_opens_with_findings_and_marks_follow_the_test(tmp_path):
     assert sentences[0].startswith("The mechanism of speed changed")
     assert (
         "In a, adarl scores 182.5 from 50 target transitions, against 102.5 for pooled and 202.5 "
-        "for oracle: it closes 80% of the gap. It is behind cavia (192.5). It ties with pearl."
+        "for oracle: it closes 80% of the gap. It is behind cavia (192.5). "
+        "It is not clearly apart from pearl (182.5)."
     ) in sentences
     page = Parsed((tmp_path / "report.html").read_text("utf-8"))
     assert all(sentence in page.text for sentence in sentences)
     assert "uncertain (6 of 6)" in page.text
     assert all(address.startswith(("data:", "#")) for address in page.addresses)
     assert table(tmp_path)[1][2:5] == ["182.5 ± 1.9", "202.5 ± 1.9 ○", "102.5 ± 1.9 ●"]
+    assert table(tmp_path, "gap-closed")[-1] == ["Mean", "80%", "90%", "80%"]
 
 
 def test_an_unfinished_run_says_so_and_too_few_seeds_get_no_marks(tmp_path):

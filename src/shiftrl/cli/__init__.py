@@ -1,5 +1,6 @@
 """The `shiftrl` command. Each subcommand imports the library only when it runs."""
 
+import io
 import sys
 
 import typer
@@ -20,6 +21,8 @@ app.command()(experiments.report)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale can write θ.
     try:
         app(prog_name="shiftrl")
     except (ShiftRLError, OSError) as error:

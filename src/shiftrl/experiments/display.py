@@ -8,14 +8,15 @@ from rich import progress
 from rich.console import Console
 
 from shiftrl.experiments.jobs import Event, Failed, Progress
+from shiftrl.experiments.text import counted
 
 
 @contextmanager
 def showing(stored: int, cells: int) -> Iterator[Callable[[Event], None]]:
     """A function that shows events, for a run that has `stored` of its `cells` already."""
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    if stored:
-        console.print(f"Resuming: {stored} of {cells} cells are stored already.")
+    resuming = f"Resuming: {stored} of {cells} cells are stored already."
+    console.print(resuming if stored else f"Running {counted(cells, 'cell')}.")
     bars = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
@@ -32,20 +33,20 @@ def showing(stored: int, cells: int) -> Iterator[Callable[[Event], None]]:
 
     def show(event: Event) -> None:
         nonlocal ended
-        if event.name not in running:
-            running[event.name] = bars.add_task(event.name, total=None), time.monotonic()
-        bar, began = running[event.name]
         if isinstance(event, Progress):
-            description = f"{event.name}: {event.stage}"
+            if event.name not in running:
+                running[event.name] = bars.add_task(event.name, total=None), time.monotonic()
+            bar, description = running[event.name][0], f"{event.name}: {event.stage}"
             bars.update(bar, description=description, completed=event.done, total=event.total)
             return
         ended += 1
-        bars.remove_task(bar)
+        line = f"[{ended}/{cells}] {event.name} {'failed' if isinstance(event, Failed) else 'done'}"
+        if event.name in running:
+            bar, began = running.pop(event.name)
+            bars.remove_task(bar)
+            line += f" ({time.monotonic() - began:.0f} s)"
         bars.advance(overall)
-        outcome = "failed" if isinstance(event, Failed) else "done"
-        console.print(
-            f"[{ended}/{cells}] {event.name} {outcome} ({time.monotonic() - began:.0f} s)"
-        )
+        console.print(line)
 
     with bars:
         yield show

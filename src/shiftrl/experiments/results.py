@@ -113,10 +113,8 @@ class Results:
 
     def sample(self, method: str, target: str, budget: int) -> Float[np.ndarray, " runs"]:
         """What intervals are drawn from: the seeds' means, or a lone seed's episodes."""
-        scores = list(self.scores(method, target, budget).values())
-        if len(scores) == 1:
-            return np.array(scores[0].returns)
-        return np.array([np.mean(score.returns) for score in scores])
+        episodes = [score.returns for score in self.scores(method, target, budget).values()]
+        return np.ravel(episodes) if self.spec.seeds == 1 else np.array([*map(np.mean, episodes)])
 
     def explanations(self, method: str | None = None) -> list[Explanation]:
         """What each seed found, for a method that explains."""

@@ -53,9 +53,15 @@ def compare(returns: Mapping[int, float], reference: Mapping[int, float]) -> int
     return int(np.sign(np.sign(gaps) @ stats.rankdata(np.abs(gaps))))
 
 
+def clearly_above(first: Sample, second: Sample) -> bool:
+    """Whether the first mean leads by more than two standard errors of the difference."""
+    if min(len(first), len(second)) < 2:
+        return False
+    return bool(first.mean() - second.mean() > 2 * np.hypot(stats.sem(first), stats.sem(second)))
+
+
 def gap_closed(sample: Sample, pooled: Sample, oracle: Sample) -> float | None:
     """The share of the way from pooled to oracle, or None where the oracle is not clearly ahead."""
-    gap = oracle.mean() - pooled.mean()
-    if min(len(pooled), len(oracle)) < 2 or gap <= 2 * np.hypot(*map(stats.sem, (pooled, oracle))):
+    if not clearly_above(oracle, pooled):
         return None
-    return float((sample.mean() - pooled.mean()) / gap)
+    return float((sample.mean() - pooled.mean()) / (oracle.mean() - pooled.mean()))

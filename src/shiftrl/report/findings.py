@@ -1,10 +1,10 @@
 """What a transfer run found, in plain sentences."""
 
-from shiftrl.experiments import statistics
 from shiftrl.experiments.results import Results
+from shiftrl.experiments.statistics import clearly_above
 from shiftrl.experiments.text import counted, listed
-from shiftrl.report.returns import scale_of
-from shiftrl.report.tables import number
+from shiftrl.report.returns import gap_closed, scale_of
+from shiftrl.report.tables import number, percentage
 
 
 def what_changed(results: Results) -> list[str]:
@@ -63,25 +63,24 @@ def _score(results: Results, target: str, budget: int) -> str:
         parts = (f"{number(one.mean(), scale)} for {label}" for label, one in yardsticks.items())
         sentence += f", against {listed(parts)}"
     if len(yardsticks) == 2:
-        share = statistics.gap_closed(sample, *yardsticks.values())
+        share = gap_closed(results, method, target)
         if share is None:
             sentence += ", which leaves no clear gap for adaptation to close"
         else:
-            sentence += f": it closes {share:z.0%} of the gap".replace("-", "−")
+            sentence += f": it closes {percentage(share)} of the gap"
     return f"{sentence}."
 
 
 def _rivals(results: Results, target: str, budget: int) -> list[str]:
     """Which methods matched or beat the reference on the same budget."""
-    ours = results.sample(results.reference, target, budget).mean()
-    ahead, level = [], []
+    ours, scale = results.sample(results.reference, target, budget), scale_of(results)
+    ahead: list[str] = []
+    level: list[str] = []
     for method in results.methods:
-        scores = results.scores(method, target, budget).values()
-        if method != results.reference and any(score.budget for score in scores):
-            theirs = results.sample(method, target, budget).mean()
-            if theirs > ours:
-                ahead.append(f"{method} ({number(theirs, scale_of(results))})")
-            elif theirs == ours:
-                level.append(method)
-    outcomes = {"It is behind": ahead, "It ties with": level}
+        theirs = results.sample(method, target, budget)
+        on_budget = any(score.budget for score in results.scores(method, target, budget).values())
+        if on_budget and method != results.reference and not clearly_above(ours, theirs):
+            group = ahead if clearly_above(theirs, ours) else level
+            group.append(f"{method} ({number(theirs.mean(), scale)})")
+    outcomes = {"It is behind": ahead, "It is not clearly apart from": level}
     return [f"{outcome} {listed(names)}." for outcome, names in outcomes.items() if names]

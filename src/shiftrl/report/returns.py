@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from shiftrl.experiments import statistics
 from shiftrl.experiments.results import Results
 from shiftrl.report.figures import add_legend, colours, drawing, panels, shortened
-from shiftrl.report.tables import Table, number
+from shiftrl.report.tables import Table, number, percentage
 
 MARKS = {-1: " ●", 1: " ○", 0: "", None: ""}
 
@@ -18,6 +18,13 @@ def scale_of(results: Results) -> float:
     """The size of the returns, which sets one number of decimals for all of them."""
     scores = [score for record in results.records.values() for score in record.scores]
     return max(abs(float(np.mean(score.returns))) for score in scores)
+
+
+def gap_closed(results: Results, method: str, target: str) -> float | None:
+    """The share of the way from pooled to oracle, if both ran and there is a clear gap."""
+    labels = (method, results.named("pooled") or "", results.named("oracle") or "")
+    samples = [results.sample(label, target, results.spec.main_budget) for label in labels]
+    return statistics.gap_closed(*samples) if all(map(len, samples)) else None
 
 
 def mean_table(results: Results) -> Table:
@@ -43,6 +50,24 @@ def interquartile_table(results: Results) -> Table:
         return "{} [{}, {}]".format(*(number(value, scale) for value in interval))
 
     return _table(results, entry)
+
+
+def gap_table(results: Results) -> Table | None:
+    """The share of the gap that each method closes, in the targets that have a clear gap."""
+    yardsticks = results.named("pooled"), results.named("oracle")
+    methods = [method for method in results.methods if method not in yardsticks]
+    shares = {}
+    for target in results.spec.targets:
+        row = [gap_closed(results, method, target) for method in methods]
+        if any(share is not None for share in row):
+            shares[target] = np.array(row, float)
+    if not shares:
+        return None
+    rows = [*shares.items(), ("Mean", np.mean(list(shares.values()), 0))]
+    return Table(
+        ["Target", *methods],
+        [[name, *("–" if np.isnan(one) else percentage(one) for one in row)] for name, row in rows],
+    )
 
 
 def cost_table(results: Results) -> Table:

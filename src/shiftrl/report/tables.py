@@ -73,3 +73,7 @@ def number(value: float, scale: float | None = None) -> str:
     size = abs(value if scale is None else scale)
     decimals = max(0, 3 - math.floor(math.log10(size))) if 0 < size < math.inf else 0
     return f"{value:z,.{decimals}f}".replace("-", "−")
+
+
+def percentage(share: float) -> str:
+    return f"{share:z.0%}".replace("-", "−")

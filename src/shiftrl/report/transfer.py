@@ -111,6 +111,13 @@ def _add_returns(page: Page, results: Results) -> None:
     page.table(interquartile, f"Interquartile mean and its 95% bootstrap interval, over {unit}.")
     means.export(results.folder.path / "tables", "mean")
     interquartile.export(results.folder.path / "tables", "interquartile-mean")
+    if gaps := returns.gap_table(results):
+        page.table(
+            gaps,
+            f"The share of the gap from pooled to oracle that is closed with a budget of "
+            f"{spec.main_budget:,}. Targets in which the oracle has no clear lead are left out.",
+        )
+        gaps.export(results.folder.path / "tables", "gap-closed")
     if len(spec.budgets) > 1:
         page.figure(
             returns.draw_budgets(results),
