@@ -12,23 +12,24 @@ from shiftrl.data.spaces import read_action_space, read_observation_space
 
 
 class Counter(gymnasium.Env):
-    """Counts to `length`, in one array that it reuses."""
+    """Counts to three. It may hand out one array again and again, as some environments do."""
 
     observation_space = spaces.Box(0, 100, (1,))
     action_space = spaces.Discrete(3, start=-1)
 
-    def __init__(self, length=3):
-        self.length, self.count = length, np.zeros(1, np.float32)
+    def __init__(self, reuses=False):
+        self.reuses, self.count = reuses, np.zeros(1, np.float32)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        self.count = self.count if self.reuses else self.count.copy()
         self.count[0] = 0
         return self.count, {}
 
     def step(self, action):
         assert action in self.action_space
         self.count += 1
-        return self.count, 1.0, bool(self.count[0] == self.length), False, {}
+        return self.count, 1.0, bool(self.count[0] == 3), False, {}
 
 
 def log(rows=4, **changes):
@@ -42,7 +43,7 @@ def log(rows=4, **changes):
 
 
 def test_a_reused_observation_array_is_copied():
-    data = shiftrl.collect(Counter(), steps=7)
+    data = shiftrl.collect(Counter(reuses=True), steps=7)
     assert data.observations[:, 0].tolist() == [0, 1, 2, 0, 1, 2, 0]
     assert data.next_observations[:, 0].tolist() == [1, 2, 3, 1, 2, 3, 1]
     assert data.terminations.tolist() == [False, False, True] * 2 + [False]
@@ -50,7 +51,7 @@ def test_a_reused_observation_array_is_copied():
 
 @pytest.mark.parametrize("mode", list(AutoresetMode))
 def test_no_transition_spans_two_episodes(mode):
-    env = SyncVectorEnv([lambda: Counter(3), lambda: Counter(3), Counter], autoreset_mode=mode)
+    env = SyncVectorEnv([Counter] * 3, autoreset_mode=mode)
     data = shiftrl.collect(env, steps=40)
     assert len(data) == 40
     assert (data.next_observations == data.observations + 1).all()

@@ -13,12 +13,22 @@ def goal_at(goal):
     return lambda: gymnasium.make("shiftrl/MovingGoal-v0", goal=goal)
 
 
-def reversed_goal_at(goal):
-    def make():
-        env = goal_at(goal)()
-        return gymnasium.wrappers.TransformAction(env, lambda push: 2 - push, env.action_space)
+class Reversed(gymnasium.Env):
+    """The moving goal at 1, in plain Python and with left and right exchanged."""
 
-    return make
+    state_names = ("position", "velocity")
+    observation_space = goal_at(1)().observation_space
+    action_space = gymnasium.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state, self.time = (self.np_random.uniform(-3, 3), 0.0), 0
+        return self.state, {}
+
+    def step(self, action):
+        (x, v), self.time = self.state, self.time + 1
+        self.state = (max(-4, min(4, x + 0.1 * v)), 0.9 * v - 0.2 * (action - 1))
+        return self.state, -abs(x - 1), False, self.time == 200, {}
 
 
 def fit():
@@ -72,7 +82,7 @@ def test_a_log_without_rewards_cannot_place_the_goal(agent, log):
 
 
 def test_a_new_kind_of_change_is_unexplained_until_it_is_learned(agent, log, tmp_path):
-    make = reversed_goal_at(1.0)
+    make = Reversed
     policy = agent.adapt(make)
     assert policy.verdict == "unexplained"
     assert "velocity" in policy.reason

@@ -6,6 +6,7 @@ from typing import Any, final
 import equinox as eqx
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
@@ -66,10 +67,11 @@ class CompiledEnv(gymnasium.Env):
         return np.array(observation), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        self.state, observation, reward, terminated = _step(
+        self.state, observation, outcome = _step(
             self.dynamics, self._draw_seed(), self.state, self._actions.encode([action])[0]
         )
-        return np.array(observation), float(reward), bool(terminated), False, {}
+        reward, terminated = np.asarray(outcome).tolist()
+        return np.array(observation), reward, bool(terminated), False, {}
 
     def _draw_seed(self) -> np.uint32:
         return self.np_random.integers(2**32, dtype=np.uint32)
@@ -85,7 +87,7 @@ def _reset(dynamics: Dynamics, seed: Array) -> tuple[PyTree, Array]:
 @jax.jit
 def _step(
     dynamics: Dynamics, seed: Array, state: PyTree, action: Array
-) -> tuple[PyTree, Array, Array, Array]:
+) -> tuple[PyTree, Array, Array]:
     step_key, observe_key = jax.random.split(jax.random.key(seed))
     state, reward, terminated = dynamics.step(step_key, state, action)
-    return state, dynamics.observe(observe_key, state), reward, terminated
+    return state, dynamics.observe(observe_key, state), jnp.stack([reward, terminated])

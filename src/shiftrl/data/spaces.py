@@ -99,7 +99,7 @@ class Choices:
 
     def encode(self, actions: Any) -> np.ndarray:
         indices = np.asarray(actions).reshape(len(actions), -1) - self.start
-        if indices.shape[1] != 1 or not np.isin(indices, np.arange(self.count)).all():
+        if indices.shape[1] != 1 or not (indices == np.arange(self.count)).any(1).all():
             raise InputError(f"the data hold actions that are not among the {self}")
         return indices[:, 0].astype(np.int32)
 
