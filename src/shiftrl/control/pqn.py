@@ -17,6 +17,9 @@ from shiftrl.control.networks import QNetwork
 from shiftrl.control.streams import Experience
 from shiftrl.data.spaces import Actions, Choices
 
+EXPLORATION = 0.2
+"""The share of training over which ε falls."""
+
 
 @final
 @stored
@@ -41,18 +44,22 @@ class PQN(Learner):
         return LearnerState(network, start_adam(network))
 
     def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> Dithered:
-        epsilon = anneal(1.0, self.final_epsilon, progress / 0.2)
+        epsilon = anneal(1.0, self.final_epsilon, progress / EXPLORATION)
         return Dithered(state.network, epsilon, actions, self.persistence)
 
     def update(
         self, state: LearnerState, experience: Experience, progress: Array, key: PRNGKeyArray
     ) -> LearnerState:
         rate = self.learning_rate * anneal(1.0, 0.05, progress)
+        next_values = state.network(experience.features[1:])
+        # Whole traces spread news fast while exploring. Later, cutting them at each random action
+        # (Watkins) keeps its noise out of the small gaps between the actions' values.
+        strays = jnp.roll(experience.actions, -1, axis=0) != next_values.argmax(-1)
         targets = lambda_returns(
             experience.rewards,
-            state.network.value(experience.features[1:]),
+            next_values.max(-1),
             experience.terminated,
-            experience.ended,
+            experience.ended | (strays & (progress > EXPLORATION)),
             self.discount,
             self.trace_decay,
         )
@@ -69,8 +76,9 @@ class PQN(Learner):
             gradients = jax.grad(loss)(state.network, [values[chosen] for values in rows])
             return LearnerState(*adam_step(state.network, gradients, state.rest, rate)), None
 
-        size = targets.size // self.minibatches
-        order = jax.random.permutation(key, targets.size)[: size * self.minibatches]
+        # Extra experience makes more minibatches, not larger ones.
+        size = self.envs * self.rollout_length // self.minibatches
+        order = jax.random.permutation(key, targets.size)[: targets.size - targets.size % size]
         # Later epochs cut the same order at other places, which saves sorting again.
         epochs = [jnp.roll(order, epoch * size // self.epochs) for epoch in range(self.epochs)]
         return jax.lax.scan(descend, state, jnp.stack(epochs).reshape(-1, size))[0]
@@ -84,7 +92,7 @@ def lambda_returns(
     discount: float,
     trace_decay: float,
 ) -> Float[Array, "length *envs"]:
-    """Peng's Q(λ) targets. They bootstrap through truncation and never through termination."""
+    """Q(λ) targets. A trace stops where `ended`, and bootstraps there unless `terminated`."""
 
     def back(later: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
         reward, next_value, terminated, ended = row

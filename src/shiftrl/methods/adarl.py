@@ -66,7 +66,7 @@ class AdaRL(Method):
 
     learner: Learner | None = None
     masks: bool = True
-    imagination: float = 0.5
+    imagination: float = 1.0
     skills: list[Skill] = field(init=False, repr=False)
     remembered: dict[str, Trajectories] = field(init=False, repr=False)
 

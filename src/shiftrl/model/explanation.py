@@ -124,12 +124,12 @@ def _describe(effect: str, change: Change) -> str:
     if change.in_mean:
         widest = max(change.differences, key=lambda pair: pair.size)
         findings.append(
-            f"given the same causes, {widest.first} and {widest.second} differ by about "
+            f"given the same causes, '{widest.first}' and '{widest.second}' differ by about "
             f"{widest.size:.3g} a step"
         )
     if change.in_noise:
         (quiet, least), *_, (loud, most) = sorted(change.noise.items(), key=lambda item: item[1])
-        findings.append(f"its noise runs from {least:.3g} in {quiet} to {most:.3g} in {loud}")
+        findings.append(f"its noise runs from {least:.3g} in '{quiet}' to {most:.3g} in '{loud}'")
     return f"The mechanism of {effect} changed: {'; '.join(findings)}."
 
 

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
+from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.spatial.distance import pdist, squareform
 
 from shiftrl.data.dynamics import Dynamics
 from shiftrl.data.spaces import Actions, Choices
@@ -27,23 +29,38 @@ State = tuple[Float[Array, " states"], Array]
 def imagined_factors(
     sources: Float[np.ndarray, "domains axes"], axes: Axes, count: int
 ) -> Float[np.ndarray, "count axes"]:
-    """Change factors on lines through near sources. The blocks vary independently."""
+    """Change factors among and around those of the sources. The blocks vary independently."""
     rng, drawn = np.random.default_rng(0), np.zeros((count, sources.shape[1]))
     for block in np.unique(axes.block):
-        points = sources[:, axes.block == block]
-        distances = np.linalg.norm(points[:, None] - points, axis=-1)
-        diameter = distances.max()
-        # Sources that all but coincide give no direction to go in.
-        nearness = np.where(distances > 0.02 * diameter, (distances + 0.05 * diameter) ** -3, 0)
-        anchors = rng.integers(len(points), size=count)
-        others = np.array([rng.choice(len(points), p=row / row.sum()) for row in nearness[anchors]])
-        gaps = distances[anchors, others]
-        farthest = np.clip(REACH * gaps, 0.15 * diameter, 0.5 * diameter)
-        along = rng.uniform(-farthest / gaps, 0.5)[:, None]
-        sideways = rng.normal(0, 0.3 if points.shape[1] > 1 else 0.0, points[anchors].shape)
-        lines = points[anchors] + along * (points[others] - points[anchors])
-        drawn[:, axes.block == block] = lines + sideways
+        drawn[:, axes.block == block] = _around(sources[:, axes.block == block], count, rng)
     return drawn
+
+
+def _around(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Half lie between neighbouring points, a third past the ends, and the rest within."""
+    distances = squareform(pdist(points))
+    diameter = distances.max()
+    # Points that all but coincide give no direction to go in.
+    links = minimum_spanning_tree(np.where(distances > 0.02 * diameter, distances, 2 * diameter))
+    tails, heads = (links + links.T).nonzero()
+    gaps = distances[tails, heads]
+
+    def along(chosen: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        start = points[tails[chosen]]
+        return start + shares[:, None] * (points[heads[chosen]] - start)
+
+    inner = rng.choice(len(gaps), count // 2, p=gaps / gaps.sum())
+    is_end = (np.bincount(tails)[tails] == 1) | (distances.max(1)[tails] == diameter)
+    outer = rng.choice(np.flatnonzero(is_end), count // 3)
+    farthest = np.clip(REACH * gaps[outer], 0.15 * diameter, 0.5 * diameter)
+    mixtures = rng.dirichlet(np.full(len(points), 2 / len(points)), count - len(inner) - len(outer))
+    drawn = [
+        along(inner, rng.random(len(inner))),
+        along(outer, -rng.uniform(0, farthest) / gaps[outer].clip(0.02 * diameter)),
+        mixtures @ points,
+    ]
+    sideways = 0.25 if points.shape[1] > 1 else 0.0
+    return rng.normal(np.concatenate(drawn), sideways)[rng.permutation(count)]
 
 
 @final
