@@ -1,0 +1,164 @@
+"""A trained MiSS-VAE as the perception of a model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from shiftrl._errors import InputError
+from shiftrl._storage import stored
+from shiftrl.control.views import Step
+from shiftrl.data.spaces import Actions, Choices, Images
+from shiftrl.data.trajectories import Trajectories
+from shiftrl.model.perception import Perception
+from shiftrl.model.vision.encoder import Encoder
+from shiftrl.model.vision.frames import shrink
+from shiftrl.model.vision.objective import estimate_factors
+from shiftrl.model.vision.posterior import Evidence, Posterior, RecurrentPosterior
+from shiftrl.model.vision.prior import Prior
+from shiftrl.model.vision.record import Record, action_features
+
+_CALIBRATION_STEPS = 200
+_ESTIMATION_STEPS = 1000
+_WEAKEST_EDGE = 0.03
+
+
+@final
+@stored
+class ObservationFactors(eqx.Module):
+    """What perception knows of one domain."""
+
+    appearance: PyTree
+    """theta_o: an `Appearance` for the object encoder, a `Lighting` for the patch encoder."""
+    dynamics: Float[Array, " factor"]
+    """The prior's own theta, for the recurrent posterior. The default one gets zeros."""
+
+
+@final
+@stored
+class Sight(Perception):
+    """The state is the frame's code, its velocities, and the previous action."""
+
+    names: tuple[str, ...] = eqx.field(static=True)
+    encoder: Encoder
+    posterior: Posterior
+    prior: Prior
+    reward_centre_and_scale: Float[Array, " 2"]
+    held_out_loss: Float[Array, ""]
+    images: Images = eqx.field(static=True)
+    actions: Actions = eqx.field(static=True)
+
+    @property
+    def observation_edges(self) -> set[tuple[str, str]]:
+        """The mask from state to observation, as (state, the part of the picture that it moves)."""
+        parts, codes = np.nonzero(np.asarray(self.encoder.edge_strengths()) > _WEAKEST_EDGE)
+        names = self.encoder.names
+        return {(names[c], self.encoder.parts[p]) for p, c in zip(parts, codes, strict=True)}
+
+    def blank(self) -> PyTree:
+        return self.posterior.blank(jax.random.key(0))
+
+    def __call__(
+        self, memory: PyTree, step: Step, context: ObservationFactors
+    ) -> tuple[PyTree, Float[Array, " states"]]:
+        return self._believe(memory, self._evidence(step, context.appearance), context.dynamics)
+
+    def calibrate(self, data: Trajectories) -> ObservationFactors:
+        record = self._record(data)
+        frames = record.thinned(_CALIBRATION_STEPS).shrunk(self.encoder.resolution)
+        appearance = self.encoder.calibrate(frames)
+        if isinstance(self.posterior, RecurrentPosterior):
+            return ObservationFactors(appearance, self.dynamics_factors(data, appearance))
+        unknown = np.zeros(self.prior.transition.bias.shape[1] - 1, np.float32)
+        return ObservationFactors(appearance, jnp.asarray(unknown))
+
+    def common_factors(self, calibrated: Sequence[PyTree]) -> ObservationFactors:
+        """The middle of the domains' factors, for a method that does not tell them apart."""
+        return jax.tree.map(lambda *values: np.median(values, axis=0), *calibrated)
+
+    def states(self, data: Trajectories, observation_factors: ObservationFactors) -> Trajectories:
+        """`data` over states, less each episode's first row, whose velocities are unknown."""
+        record = self._record(data)
+        memory, parts = _blank(self), []
+        for steps in self._steps(record):
+            memory, part = _follow(self, memory, steps, observation_factors)
+            parts.append(part)
+        states = np.concatenate(parts)
+        reached = np.flatnonzero(~record.opens)
+        opening = record.opens[reached - 1]
+        latent = replace(
+            data,
+            observations=states[reached - 1],
+            next_observations=states[reached],
+            truncations=data.truncations | (np.append(opening[1:], False) & ~data.terminations),
+            state_names=self.names,
+            observation_space=None,
+        )
+        return latent[~opening] if self.posterior.moving and not opening.all() else latent
+
+    def dynamics_factors(self, data: Trajectories, appearance: PyTree) -> Array:
+        """The prior's theta for `data`, with all else frozen."""
+        record = self._record(data).thinned(_ESTIMATION_STEPS)
+        parts = [_gather(self, steps, appearance) for steps in self._steps(record)]
+        evidence = jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
+        evidence.first[len(record) :] = True
+        return estimate_factors(self.posterior, self.prior, evidence)
+
+    def _evidence(self, step: Step, appearance: PyTree) -> Evidence:
+        image = shrink(step.observation, self.encoder.resolution)
+        code, in_view = self.encoder.encode(self.encoder.read(image, appearance))
+        action = jnp.where(step.first, 0, action_features(self.actions, step.action))
+        centre, scale = self.reward_centre_and_scale
+        return Evidence(code, in_view, action, (step.reward - centre) / scale, step.first)
+
+    def _believe(self, memory: PyTree, evidence: Evidence, dynamics: Array) -> tuple[PyTree, Array]:
+        memory, belief = self.posterior(memory, evidence, dynamics)
+        previous = evidence.action[_remembered(self.actions).start :]
+        return memory, jnp.append(belief.sample, previous)
+
+    def _record(self, data: Trajectories) -> Record:
+        if len(data) == 0:
+            raise InputError("the log is empty: it holds no transitions")
+        for frames in (data.observations, data.next_observations):
+            if frames.dtype != np.uint8 or frames.shape[1:] != self.images.shape:
+                raise InputError(
+                    f"expected {self.images}, got {frames.dtype} of shape {frames.shape[1:]}"
+                )
+        return Record.of(data)
+
+    def _steps(self, record: Record) -> Iterator[Step]:
+        actions, rewards = record.actions(self.actions), record.rewards
+        for at, frames in record.chunks():
+            yield Step(*jax.device_put((frames, actions[at], rewards[at], record.first[at])))
+
+
+def state_names(encoder: Encoder, posterior: Posterior, actions: Actions) -> tuple[str, ...]:
+    velocities = [f"{encoder.names[index]}_velocity" for index in posterior.moving]
+    previous = [f"previous_action{index}" for index in _remembered(actions)]
+    return (*encoder.names, *velocities, *previous)
+
+
+def _remembered(actions: Actions) -> range:
+    """The features of a discrete action sum to zero, so the first adds nothing."""
+    return range(isinstance(actions, Choices), actions.count)
+
+
+_blank = jax.jit(Sight.blank)
+
+
+@jax.jit
+def _gather(sight: Sight, steps: Step, appearance: PyTree) -> Evidence:
+    return jax.vmap(sight._evidence, (0, None))(steps, appearance)
+
+
+@jax.jit
+def _follow(
+    sight: Sight, memory: PyTree, steps: Step, factors: ObservationFactors
+) -> tuple[PyTree, Array]:
+    evidence = _gather(sight, steps, factors.appearance)
+    return jax.lax.scan(lambda m, row: sight._believe(m, row, factors.dynamics), memory, evidence)
