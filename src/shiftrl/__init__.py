@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from shiftrl.model.explaining import explain as explain
     from shiftrl.model.explanation import Explanation as Explanation
     from shiftrl.model.verdict import Verdict as Verdict
+    from shiftrl.model.vision import MiSSVAE as MiSSVAE
 
 # Imported on first use, so that `shiftrl.lifelong` and `shiftrl --help` never load JAX.
 _HOMES = {
     "AdaRL": "methods.adarl",
     "DQN": "control.dqn",
     "Explanation": "model.explanation",
+    "MiSSVAE": "model.vision",
     "PQN": "control.pqn",
     "Trajectories": "data.trajectories",
     "Verdict": "model.verdict",

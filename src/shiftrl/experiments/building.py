@@ -23,6 +23,7 @@ from shiftrl.methods import METHODS
 
 COMPONENTS = {
     "dqn": "shiftrl.control.dqn:DQN",
+    "miss-vae": "shiftrl.model.vision:MiSSVAE",
     "pqn": "shiftrl.control.pqn:PQN",
 }
 """What a table with a `name` may stand for in a method's settings, besides `module:Class`."""

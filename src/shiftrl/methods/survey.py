@@ -1,6 +1,7 @@
 """A first look at the sources, from which every method gets its states and their scale."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import final
 
@@ -20,8 +21,10 @@ from shiftrl.data.domain import Domain, simulated
 from shiftrl.data.spaces import Interface, Vectors
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.perception import ObservedStates, Perception, PerceptionLearner
+from shiftrl.model.vision import MiSSVAE
 
 RANDOM_STEPS = 24_000
+MAX_RANDOM_BYTES = 300e6
 RECORDING_ENVS = 64
 
 
@@ -100,6 +103,8 @@ def survey(
     interface = domains[0].interface
     random = Dithered(None, 1.0, interface.actions, persistence=0.25)
     envs, steps = max(RECORDING_ENVS, len(domains)), max(RANDOM_STEPS, 1000 * len(domains))
+    affordable = int(MAX_RANDOM_BYTES / (2 * np.prod(interface.observations.shape)))
+    steps = min(steps, max(affordable, 500 * len(domains)))
     recorded = record(domains, RawView(), None, random, envs, steps, seed)
     played = dict(zip(environments, recorded, strict=True))
     data = {
@@ -115,10 +120,10 @@ def survey(
         perception = ObservedStates(interface.observations.names)
     elif isinstance(learner, Perception):
         perception = learner
-    elif learner is None:
-        raise InputError("image observations need a `perception` that learns states from them")
     else:
-        perception = learner.fit(data, seed)
+        with closing(domains[0]._make()) as env:
+            logs = {name: replace(log, action_space=env.action_space) for name, log in data.items()}
+        perception = (learner or MiSSVAE()).fit(logs, seed)
     factors = {name: perception.calibrate(log) for name, log in data.items()}
     states = {name: perception.states(log, factors[name]) for name, log in data.items()}
     rewards = np.concatenate([np.asarray(log.rewards) for log in recorded])
