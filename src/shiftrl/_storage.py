@@ -97,8 +97,9 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"tuple": _encode(list(value), arrays)}
     if isinstance(value, Mapping):
         return {"mapping": [_encode(list(pair), arrays) for pair in value.items()]}
-    name = type(value).__name__
-    if _CLASSES.get(name) is not type(value):
+    cls = type(value)
+    name = cls.__name__
+    if _CLASSES.get(name) is not cls or not dataclasses.is_dataclass(value):
         raise InputError(f"cannot save a {name}: only shiftrl's own classes are stored")
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return {"class": name, "fields": {key: _encode(item, arrays) for key, item in fields.items()}}

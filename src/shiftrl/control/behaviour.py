@@ -6,7 +6,7 @@ from typing import final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from shiftrl.control.networks import Network
 from shiftrl.data.spaces import Actions, Choices
@@ -36,7 +36,7 @@ class Dithered(Behaviour):
     """
 
     network: Network | None
-    epsilon: Float[Array, "*envs"] | float
+    epsilon: Float[ArrayLike, "*envs"]
     actions: Actions = eqx.field(static=True)
     persistence: float = 0.0
 

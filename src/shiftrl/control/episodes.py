@@ -65,12 +65,12 @@ def record(
         run, rollouts = stream.start(seed), []
         for index in range(max(1, round(steps / (envs * length)))):
             run, rows = stream.rollout(run, behaviour, key_of(seed, index), length, True)
-            rollouts.append(jax.device_get(rows._replace(features=None)))
+            rollouts.append(jax.device_get(rows[1:]))
 
     def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
         return np.concatenate(parts).swapaxes(0, 1)
 
-    _, *columns, frames = zip(*rollouts, strict=True)
+    *columns, frames = zip(*rollouts, strict=True)
     actions, rewards, terminated, ended, valid = map(joined, columns)
     seen = joined([frames[0][:1], *(later[1:] for later in frames)])
     ended[:, -1] = True

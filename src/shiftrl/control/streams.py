@@ -76,7 +76,7 @@ def open_stream(
     `contexts` has one row for each domain. The caller charges the domains for what it draws.
     """
     assigned = np.arange(envs) % len(domains)
-    copies = [domains[index] for index in assigned]
+    copies = [domains[index] for index in assigned.tolist()]
     contexts = jax.tree.map(lambda rows: np.asarray(rows)[assigned], contexts)
     horizons = np.array([domain.horizon for domain in copies], np.int32)
     dynamics = [domain._dynamics for domain in copies]
@@ -196,10 +196,10 @@ class HostedStream(Stream):
             actions, valid = np.asarray(actions), np.asarray(run.steps_left) > 0
             observations, rewards, terminated, truncated = self._step(actions, valid)
             going_on = ~(terminated | truncated)
-            steps_left = np.where(valid, (run.steps_left - 1) * going_on, self.horizons)
+            steps_left: Any = np.where(valid, (run.steps_left - 1) * going_on, self.horizons)
             seen = run.step.observation if keep_observations else None
             row: Any = np.asarray(features), actions, rewards, terminated, steps_left == 0, valid
-            rows.append(Experience(*row, observations=seen))
+            rows.append(Experience(*row)._replace(observations=seen))
             step: Any = observations, (actions.T * valid).T, rewards, ~valid
             run = Run(None, Step(*step), memory, steps_left)
         stacked = jax.tree.map(lambda *values: np.stack(values), *rows)

@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import gymnasium
 import numpy as np
@@ -16,6 +16,7 @@ from shiftrl.data.spaces import Vectors, declared_names, read_observation_space
 from shiftrl.data.trajectories import Trajectories
 
 
+@runtime_checkable
 class Predicts(Protocol):
     """A policy in the manner of Stable-Baselines3."""
 
@@ -75,7 +76,7 @@ def actor(
         # Gymnasium would give the actions and the environment one stream from one seed.
         space.seed(int(np.random.default_rng(seed).integers(2**31)))
         return lambda *_: space.sample()
-    if not hasattr(policy, "predict"):
+    if not isinstance(policy, Predicts):
         return lambda observation, *_: policy(observation)
 
     state = None

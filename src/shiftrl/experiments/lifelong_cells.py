@@ -63,7 +63,9 @@ class Results:
     @classmethod
     def read(cls, folder: RunFolder) -> Self:
         spec = cast(Spec, folder.spec)
-        results = cls(folder, *({name: {} for name in spec.scenarios} for _ in range(2)))
+        results = cls(
+            folder, {name: {} for name in spec.scenarios}, {name: {} for name in spec.scenarios}
+        )
         for seed in range(spec.seeds):
             if not folder.cell(cell_name(None, seed)).is_dir():
                 continue

@@ -24,7 +24,7 @@ from shiftrl.methods.rounds import (
     second_round,
 )
 from shiftrl.methods.skill import Skill, plan_for
-from shiftrl.methods.survey import Context, Survey, draw, survey
+from shiftrl.methods.survey import Context, StateView, Survey, draw, survey
 from shiftrl.model.explanation import Explanation
 from shiftrl.model.model import fit_model, sketch_factors
 from shiftrl.model.verdict import Verdict, read_domain
@@ -100,6 +100,7 @@ class AdaRL(Method):
             start = self._policy(seen.states[name], seen.observation_factors[name])
             states = self.remembered | seen.states
             seen = replace(seen, states=states, reward_scale=latest.reward_scale)
+            assert isinstance(start.view, StateView)
             plan = Plan(start.view, dict.fromkeys(states, start.context.change_factors))
             first = first_round(domains, learner, seen, plan, steps, self.seed, start.network)
             self.skills = [*self.skills, self._finish(first, steps)]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import final
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
@@ -101,10 +102,10 @@ def plan_for(model: Model, survey: Survey, visible: np.ndarray, imagined_envs: i
     dynamics = ImaginedDomains(
         layout=model.layout,
         mechanisms=model.fit.mechanisms,
-        factors=model.calibration.axes.raw(imagined),
-        labels=_slots(model, imagined),
-        starts=np.random.default_rng(0).choice(states, IMAGINED_STARTS),
-        bounds=np.stack([states.min(0) - margin, states.max(0) + margin]),
+        factors=jnp.asarray(model.calibration.axes.raw(imagined)),
+        labels=jnp.asarray(_slots(model, imagined)),
+        starts=jnp.asarray(np.random.default_rng(0).choice(states, IMAGINED_STARTS)),
+        bounds=jnp.asarray([states.min(0) - margin, states.max(0) + margin]),
         actions=actions,
     )
     horizons = np.full(imagined_envs, IMAGINED_HORIZON, np.int32)

@@ -114,7 +114,7 @@ def _propensity(
     tree = KDTree(jitter(reference, 1e-3))
     count = max(2, min(NEIGHBOURS, len(reference) // 4))
     _, nearest = tree.query(jitter(places, 1e-3), k=count, eps=1.0)
-    return sum(memberships[column] for column in nearest.T).T / count
+    return np.transpose(sum(memberships[column] for column in nearest.T)) / count
 
 
 def _one_sided(products: np.ndarray) -> float:

@@ -61,7 +61,7 @@ def find_parents(
 def needed_states(parents: Bool[np.ndarray, "effects causes"]) -> Bool[np.ndarray, " states"]:
     """The ancestors of the reward or of termination, which are the last two effects: s_min."""
     states = len(parents) - 2
-    needed = parents[states:, :states].any(0)
+    needed = np.asarray(parents[states:, :states].any(0))
     while (new := parents[:states, :states][needed].any(0) & ~needed).any():
         needed = needed | new
     return needed
