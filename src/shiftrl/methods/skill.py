@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import final
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from shiftrl._storage import stored
+from shiftrl.control.behaviour import Dithered
+from shiftrl.control.episodes import play
 from shiftrl.control.learner import RewardScale
 from shiftrl.control.networks import Network
 from shiftrl.control.streams import CompiledStream
@@ -26,6 +29,9 @@ IMAGINED_DOMAINS = 512
 IMAGINED_STARTS = 8192
 IMAGINED_HORIZON = 64
 VALUED_ROWS = 64
+LONGEST_TRIAL = 2000
+TIE = 0.01
+"""Checkpoints within this share of the range of returns count as equally good."""
 
 
 @final
@@ -46,7 +52,7 @@ class Skill:
         trained_on = np.concatenate([_sources(model), _imagined(model)])
         reach = np.stack([trained_on.min(0), trained_on.max(0)])
         scale, discount = done.survey.reward_scale, done.learner.discount
-        return cls(model, done.plan.view, done.trained.network, reach, scale, discount)
+        return cls(model, done.plan.view, _most_robust(done), reach, scale, discount)
 
     def slots(self, reading: Reading) -> Float[np.ndarray, " slots"]:
         """What the network reads in the domain of `reading`."""
@@ -113,6 +119,31 @@ def plan_for(model: Model, survey: Survey, visible: np.ndarray, imagined_envs: i
         dynamics, _Labelled(view), None, horizons, actions.blank(imagined_envs), shared=True
     )
     return Plan(view, factors, jax.device_put(stream))
+
+
+def _most_robust(done: Round) -> Network:
+    """Of the checkpoints that do about best on the sources, the best in the imagined domains."""
+    networks, imagined = done.trained.checkpoints, done.plan.imagined
+    scores = done.trained.curve.returns.mean(1)
+    good = np.flatnonzero(scores[-len(networks) :] >= done.trained.score - TIE * np.ptp(scores))
+    if imagined is None or len(good) == 1:
+        return done.trained.network
+
+    logs = done.survey.states.values()
+    firsts = np.concatenate([log.observations[log.episode_starts] for log in logs])
+    starts = jnp.asarray(np.random.default_rng(0).choice(firsts, IMAGINED_STARTS))
+    horizon = min(LONGEST_TRIAL, *(domain.horizon for domain in done.domains.values()))
+    trials = eqx.tree_at(
+        lambda stream: (stream.dynamics.starts, stream.horizons),
+        imagined,
+        (starts, np.full_like(imagined.horizons, horizon)),
+    )
+
+    def imagined_score(index: int) -> tuple[float, int]:
+        greedy = Dithered(networks[index], 0.0, done.survey.interface.actions)
+        return play(trials, greedy, seed=0)[0].mean(), index
+
+    return networks[max(good.tolist(), key=imagined_score)]
 
 
 @final

@@ -23,7 +23,7 @@ TESTED_ROWS = 16_384
 NEIGHBOURS = 24
 MOST_PAIRS = 45
 
-LEAST_SIZE = 0.01
+LEAST_SIZE = 0.005
 """The smallest change that counts, as a share of the effect's spread; a fit is no more exact."""
 
 LEAST_NOISE_CHANGE = 0.04
