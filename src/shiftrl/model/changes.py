@@ -10,14 +10,14 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.spatial import KDTree
-from scipy.special import expit, ndtr
+from scipy.special import expit, stdtr
 
 from shiftrl.model.explanation import Change, Difference
 from shiftrl.model.fitting import Fit
 from shiftrl.model.mechanisms import NOISE_FLOOR
-from shiftrl.model.table import TEST, Table
+from shiftrl.model.table import TEST, Rows, Table
 
 TESTED_ROWS = 16_384
 NEIGHBOURS = 24
@@ -42,7 +42,8 @@ class _Evidence(NamedTuple):
 
     observed: Float[np.ndarray, " rows"]
     domains: np.ndarray
-    pooled_mean: Float[np.ndarray, " rows"]
+    runs: np.ndarray
+    pooled_error: Float[np.ndarray, " rows"]
     means: Float[np.ndarray, "domains rows"]
     noises: Float[np.ndarray, "domains rows"]
     propensity: Float[np.ndarray, "domains rows"]
@@ -64,9 +65,9 @@ def find_changes(
     tested = rng.permutation(np.flatnonzero(table.part == TEST))[:TESTED_ROWS]
     others = rng.permutation(np.flatnonzero(table.part != TEST))[: 2 * TESTED_ROWS]
     rows, reference = table.rows.take(tested), table.rows.take(others)
+    runs = np.cumsum(np.diff(table.part, prepend=0) != 0)[tested]
     means, noises = free.in_every_domain(rows)
-    pooled_means = pooled.assess(rows)[0]
-    pooled_means[-1] = expit(pooled_means[-1])
+    errors, reference_errors = _errors(pooled, rows), _errors(pooled, reference)
 
     varying = np.flatnonzero(table.varying_effects & rows.present.any(0))
     tests = 2 * len(varying)
@@ -75,16 +76,18 @@ def find_changes(
         name, binary = table.layout.effects[effect], bool(free.mechanisms.binary[effect])
         seen, inputs = rows.present[:, effect], free.mechanisms.masks.inputs[effect]
         known = reference.present[:, effect]
+        here, there = (each.causes[int(binary)][:, inputs] for each in (rows, reference))
+        nearest = np.flatnonzero(known)[_neighbours(here[seen], there[known], rng)]
         evidence = _Evidence(
-            rows.effects[seen, effect],
-            rows.domains[0, seen],
-            pooled_means[effect, seen],
-            means[:, effect, seen],
-            noises[:, effect, seen],
-            _propensity(
-                rows.causes[int(binary)][seen][:, inputs],
-                reference.causes[int(binary)][known][:, inputs],
-                np.eye(len(table.domains))[reference.domains[0, known]],
+            observed=rows.effects[seen, effect],
+            domains=rows.domains[0, seen],
+            runs=runs[seen],
+            # What the pooled model gets wrong in every domain nearby is its own misfit.
+            pooled_error=errors[effect, seen] - reference_errors[effect, nearest].mean(1),
+            means=means[:, effect, seen],
+            noises=noises[:, effect, seen],
+            propensity=np.array(
+                [np.mean(reference.domains[0, nearest] == one, 1) for one in range(len(means))]
             ),
         )
         mean_p = min(1.0, tests * _test_mean(evidence))
@@ -103,34 +106,42 @@ def find_changes(
     return findings
 
 
-def _propensity(
-    places: np.ndarray, reference: np.ndarray, memberships: np.ndarray
-) -> Float[np.ndarray, "domains rows"]:
-    """The share of each domain among the reference rows nearest to each place."""
-    if places.shape[1] == 0:
-        return np.tile(memberships.mean(0)[:, None], len(places))
-    # Jitter breaks ties at random, so that rows with equal causes do not all share neighbours.
-    jitter = np.random.default_rng(0).normal
-    tree = KDTree(jitter(reference, 1e-3))
-    count = max(2, min(NEIGHBOURS, len(reference) // 4))
-    _, nearest = tree.query(jitter(places, 1e-3), k=count, eps=1.0)
-    return np.transpose(sum(memberships[column] for column in nearest.T)) / count
+def _errors(fit: Fit, rows: Rows) -> Float[np.ndarray, "effects rows"]:
+    means = fit.assess(rows)[0]
+    means[-1] = expit(means[-1])
+    return rows.effects.T - means
 
 
-def _one_sided(products: np.ndarray) -> float:
-    spread = products.std()
-    return float(ndtr(-products.mean() / spread * np.sqrt(len(products)))) if spread > 0 else 1.0
+def _neighbours(
+    places: np.ndarray, reference: np.ndarray, rng: np.random.Generator
+) -> Int[np.ndarray, "places neighbours"]:
+    # Jitter breaks ties at random, and gives an effect with no causes a place at all.
+    places, reference = (
+        rng.normal(np.pad(each, ((0, 0), (0, 1))), 1e-3) for each in (places, reference)
+    )
+    count = np.clip(len(reference) // 4, 1, NEIGHBOURS)
+    return KDTree(reference).query(places, k=np.arange(count) + 1, eps=1.0)[1]
+
+
+def _one_sided(products: np.ndarray, runs: np.ndarray) -> float:
+    """The p-value of a positive mean. Errors persist along a run, so runs are the units."""
+    _, run = np.unique(runs, return_inverse=True)
+    deviations = np.bincount(run, products - products.mean())
+    if len(deviations) < 2 or not deviations.any():
+        return 1.0
+    error = np.sqrt(len(deviations) * deviations.var(ddof=1))
+    return float(stdtr(len(deviations) - 1, -products.sum() / error))
 
 
 def _test_mean(evidence: _Evidence) -> float:
     precision = 1 / evidence.typical(evidence.noises**2)
-    error, contrast = evidence.observed - evidence.pooled_mean, evidence.contrast(evidence.means)
-    if np.mean(error * contrast) < LEAST_SIZE**2:
+    error, contrast = evidence.pooled_error, evidence.contrast(evidence.means)
+    if np.average(error * contrast, weights=precision) < LEAST_SIZE**2:
         return 1.0
     # Clipping leaves the products' mean at zero under the null, and tames their tails.
     limit = 5 * np.sqrt(np.mean(precision * error**2))
     error = np.clip(error * np.sqrt(precision), -limit, limit)
-    return _one_sided(error * np.tanh(contrast * np.sqrt(precision)))
+    return _one_sided(error * np.tanh(contrast * np.sqrt(precision)), evidence.runs)
 
 
 def _test_noise(evidence: _Evidence) -> float:
@@ -139,7 +150,7 @@ def _test_noise(evidence: _Evidence) -> float:
     error = np.abs(evidence.observed - evidence.own(evidence.means))
     error = np.minimum(error / evidence.typical(evidence.noises), 4.0)
     products = (error / error.mean() - 1) * evidence.contrast(np.log(evidence.noises))
-    return _one_sided(products) if products.mean() > LEAST_NOISE_CHANGE**2 else 1.0
+    return _one_sided(products, evidence.runs) if products.mean() > LEAST_NOISE_CHANGE**2 else 1.0
 
 
 def _noise(evidence: _Evidence) -> Float[np.ndarray, " domains"]:
