@@ -18,10 +18,11 @@ from shiftrl.control.learner import Learner
 from shiftrl.control.networks import Network
 from shiftrl.control.policy import PlainPolicy
 from shiftrl.control.pqn import PQN
+from shiftrl.control.sac import SAC
 from shiftrl.control.streams import CompiledStream
 from shiftrl.control.training import Trained, train
 from shiftrl.data.domain import SimulatedDomain
-from shiftrl.data.spaces import Interface
+from shiftrl.data.spaces import Controls, Interface
 from shiftrl.methods.survey import RECORDING_ENVS, Context, StateView, Survey
 
 FACTOR_SLOTS = 8
@@ -98,7 +99,7 @@ class Round:
 
 
 def default_learner(interface: Interface) -> Learner:
-    return PQN()
+    return SAC() if isinstance(interface.actions, Controls) else PQN()
 
 
 def first_round(

@@ -1,0 +1,178 @@
+"""Soft actor-critic (Haarnoja et al., 2018), the learner for continuous actions."""
+
+import math
+from dataclasses import dataclass
+from typing import final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from shiftrl._errors import InputError
+from shiftrl._storage import stored
+from shiftrl.control.behaviour import Behaviour, Dithered
+from shiftrl.control.learner import Learner, LearnerState, adam_step, anneal, start_adam
+from shiftrl.control.networks import MLP, Features, Network
+from shiftrl.control.replay import Replay, Transitions, multi_step
+from shiftrl.control.streams import Experience
+from shiftrl.data.spaces import Actions, Controls
+
+Commands = Float[Array, "*batch actions"]
+Critics = tuple[MLP, MLP]
+
+LOG_SPREAD_RANGE = (-5.0, 1.0)
+TARGET_ENTROPY = -1.0
+"""In nats for each number of the action."""
+
+WARM_UP_ROWS = 8192
+
+
+@final
+@stored
+class ActorCritic(Network):
+    """A Gaussian policy squashed by tanh, two critics, and the weight of entropy, α."""
+
+    actor: MLP
+    critics: Critics
+    log_temperature: Float[Array, ""]
+
+    def act(self, features: Features) -> Commands:
+        return jnp.tanh(jnp.split(self.actor(features), 2, -1)[0])
+
+    def sample(self, features: Features, key: PRNGKeyArray) -> Commands:
+        shape = (*features.shape[:-1], len(self.actor.biases[-1]) // 2)
+        return self.draw(features, jax.random.normal(key, shape))[0]
+
+    def draw(self, features: Features, noise: Commands) -> tuple[Commands, Float[Array, "*batch"]]:
+        """The action that standard normal `noise` gives, and its log density."""
+        mean, openness = jnp.split(self.actor(features), 2, -1)
+        least, most = LOG_SPREAD_RANGE
+        # The offset makes an untrained policy about uniform.
+        log_spread = least + (most - least) * jax.nn.sigmoid(openness + 1.5)
+        return squashed_gaussian(mean, log_spread, noise)
+
+    def value(self, features: Features) -> Float[Array, "*batch"]:
+        return lower_value(self.critics, features, self.act(features))
+
+    def rebased(self, matrix: Array, offset: Array) -> "ActorCritic":
+        actor, first, second = (mlp.rebased(matrix, offset) for mlp in (self.actor, *self.critics))
+        return ActorCritic(actor, (first, second), self.log_temperature)
+
+
+@final
+class Sampled(Behaviour):
+    """Draws from the policy, except where `dither` puts a random action in their place."""
+
+    network: ActorCritic
+    dither: Dithered
+
+    def noise(self, key: PRNGKeyArray, length: int, envs: int) -> tuple[Array, ...]:
+        policy_key, dither_key = jax.random.split(key)
+        explores, random = self.dither.noise(dither_key, length, envs)
+        return explores, random, jax.random.normal(policy_key, random.shape)
+
+    def __call__(self, features: Array, noise: tuple[Array, ...]) -> Array:
+        explores, random, normal = noise
+        return jnp.where(explores, random, self.network.draw(features, normal)[0])
+
+
+@final
+@stored
+@dataclass(frozen=True, kw_only=True)
+class SAC(Learner):
+    """The default learner for continuous actions.
+
+    It makes `updates` gradient steps after each rollout, on returns of up to `lookahead` steps.
+    `temperature` is where α starts; it is then tuned to hold the policy's entropy.
+    """
+
+    steps: int = 200_000
+    envs: int = 32
+    rollout_length: int = 32
+    hidden: tuple[int, ...] = (64, 64)
+    capacity: int = 200_000
+    batch_size: int = 128
+    updates: int = 96
+    lookahead: int = 3
+    target_rate: float = 0.02
+    learning_rate: float = 2e-3
+    temperature: float = 0.02
+    final_epsilon: float = 0.02
+    persistence: float = 0.75
+
+    def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> ActorCritic:
+        if not isinstance(actions, Controls):
+            raise InputError(f"SAC needs continuous actions, got {actions}")
+        actor = MLP([features, *self.hidden, 2 * actions.count], rng)
+        first, second = (MLP([features + actions.count, *self.hidden, 1], rng) for _ in range(2))
+        return ActorCritic(actor, (first, second), jnp.asarray(np.log(np.float32(self.temperature))))
+
+    def start(self, network: ActorCritic, features: int, actions: Actions) -> LearnerState:
+        replay = Replay.empty(Transitions.blank(self.capacity, features, actions))
+        return LearnerState(network, (network.critics, start_adam(network), replay))
+
+    def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> Sampled:
+        epsilon = anneal(1.0, self.final_epsilon, progress / 0.2)
+        return Sampled(state.network, Dithered(None, epsilon, actions, self.persistence))
+
+    def update(
+        self, state: LearnerState, experience: Experience, progress: Array, key: PRNGKeyArray
+    ) -> LearnerState:
+        targets, moments, replay = state.rest
+        replay = replay.add(*multi_step(experience, self.discount, self.lookahead))
+        # Full steps on the first few rows would undo a network that arrives already trained.
+        rate = self.learning_rate * anneal(1.0, 0.05, progress)
+        rate *= anneal(0.0, 1.0, replay.added / min(WARM_UP_ROWS, self.capacity))
+
+        def descend(carry: PyTree, drawn: tuple[Transitions, Array]) -> tuple[PyTree, None]:
+            network, targets, moments = carry
+            gradients = jax.grad(soft_loss)(network, targets, *drawn)
+            network, moments = adam_step(network, gradients, moments, rate)
+            targets = optax.incremental_update(network.critics, targets, self.target_rate)
+            return (network, targets, moments), None
+
+        batch_key, noise_key = jax.random.split(key)
+        batches = replay.sample(batch_key, (self.updates, self.batch_size))
+        drawn = batches, jax.random.normal(noise_key, batches.actions.shape)
+        (network, *rest), _ = jax.lax.scan(descend, (state.network, targets, moments), drawn)
+        return LearnerState(network, (*rest, replay))
+
+
+def squashed_gaussian(
+    mean: Commands, log_spread: Commands, noise: Commands
+) -> tuple[Commands, Float[Array, "*batch"]]:
+    """tanh(mean + spread × noise), and its log density."""
+    unbounded = mean + jnp.exp(log_spread) * noise
+    # This is log(1 − tanh²), in a form that stays finite where tanh rounds to one.
+    log_slope = 2 * (math.log(2) - unbounded - jax.nn.softplus(-2 * unbounded))
+    log_density = -0.5 * (noise**2 + math.log(2 * math.pi)) - log_spread - log_slope
+    return jnp.tanh(unbounded), log_density.sum(-1)
+
+
+def lower_value(critics: Critics, features: Features, actions: Commands) -> Float[Array, "*batch"]:
+    inputs = jnp.concatenate([features, actions], -1)
+    return jnp.minimum(*(critic(inputs)[..., 0] for critic in critics))
+
+
+def soft_loss(network: ActorCritic, targets: Critics, batch: Transitions, noise: Commands) -> Array:
+    """The losses of the critics, the actor and the temperature, each reaching only its own part."""
+    fixed = jax.lax.stop_gradient(network)
+    temperature = jnp.exp(fixed.log_temperature)
+    wanted_entropy = TARGET_ENTROPY * noise.shape[-1]
+
+    # Entropy is paid only above its target. The bonus then averages zero, so it gives no motive
+    # to end or prolong an episode, and the critics estimate the task's own return.
+    next_actions, log_density = fixed.draw(batch.next_features, noise)
+    surplus = -log_density - wanted_entropy
+    onward = lower_value(targets, batch.next_features, next_actions) + temperature * surplus
+    goal = batch.returns + batch.discounts * onward
+    inputs = jnp.concatenate([batch.features, batch.actions], -1)
+    critic_loss = sum(optax.huber_loss(q(inputs)[:, 0], goal).mean() for q in network.critics)
+
+    # Half a batch for the actor saves what updating it every other step would.
+    half = (len(noise) + 1) // 2
+    actions, log_density = network.draw(batch.features[:half], noise[-half:])
+    gain = lower_value(fixed.critics, batch.features[:half], actions) - temperature * log_density
+    return critic_loss - gain.mean() + network.log_temperature * surplus.mean()

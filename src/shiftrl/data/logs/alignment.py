@@ -1,0 +1,62 @@
+"""Matching a log's columns to the states of an agent."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from shiftrl._errors import InputError
+from shiftrl.data.logs.columns import key, quoted
+from shiftrl.data.spaces import Interface, Vectors, default_names
+from shiftrl.data.trajectories import Trajectories
+
+
+def aligned(log: Trajectories, interface: Interface) -> tuple[Trajectories, list[str]]:
+    """`log` with the agent's states in the agent's order, and notes on what had to be assumed.
+
+    Columns are matched by name. Their order counts only where one side has no names.
+    """
+    interface.actions.encode(log.actions)
+    layout = interface.observations
+    if not isinstance(layout, Vectors):
+        layout.encode(log.observations)
+        return log, []
+    if log.has_images:
+        raise InputError(f"the log holds images, but the sources have {layout}")
+
+    columns, wanted = [key(name) for name in log.names], [key(name) for name in layout.names]
+    unnamed = [names == default_names(len(names)) for names in (log.names, layout.names)]
+    notes = []
+    if set(wanted) <= set(columns) and not (unnamed[0] and len(columns) > len(wanted)):
+        if spare := [name for name in log.names if key(name) not in wanted]:
+            notes.append(f"The agent has no use for {quoted(spare)}.")
+        return reordered(log, layout.names), notes
+
+    misplaced = [name for n, name in enumerate(columns) if name in wanted[:n] + wanted[n + 1 :]]
+    if len(columns) != len(wanted) or misplaced or not any(unnamed):
+        missing = next((name for name in layout.names if key(name) not in columns), None)
+        advice = (
+            f". There is no column {missing!r}: say which column holds each state, with "
+            f"`--state {missing}=COLUMN` or `states={{{missing!r}: COLUMN}}`"
+        )
+        raise InputError(
+            f"the log has {len(columns)} states ({', '.join(log.names)}), "
+            f"but the sources have {layout}{advice if missing and not unnamed[0] else ''}"
+        )
+    if not unnamed[0] and len(wanted) > 1:
+        pairs = ", ".join(f"{a} = {b}" for a, b in zip(layout.names, log.names, strict=True))
+        notes.append(
+            f"The agent's states have no names, so columns were taken in order: {pairs}. "
+            "Give the environment `state_names` to have them matched by name."
+        )
+    return replace(log, state_names=layout.names), notes
+
+
+def reordered(log: Trajectories, names: Sequence[str]) -> Trajectories:
+    """The states `names` of `log`, in that order and spelling."""
+    if log.names == tuple(names):
+        return replace(log, state_names=names)
+    columns = [key(name) for name in log.names]
+    order = [
+        log.names.index(name) if name in log.names else columns.index(key(name)) for name in names
+    ]
+    seen, reached = log.observations[:, order], log.next_observations[:, order]
+    return replace(log, observations=seen, next_observations=reached, state_names=names)
