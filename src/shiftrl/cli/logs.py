@@ -1,0 +1,166 @@
+"""The commands that work from logs."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from shiftrl._errors import InputError
+from shiftrl._files import write_atomically
+from shiftrl._progress import shown_on_terminal
+
+REPORT = "report.html"
+FINDINGS = "explanation.json"
+
+
+def _column(text: str) -> Any:
+    return Option(metavar="COLUMN", help=text, show_default=False)
+
+
+Domain = Annotated[str | None, _column("The column that names the domain.")]
+Episode = Annotated[str | None, _column("The column that names the episode.")]
+Step = Annotated[str | None, _column("The column that counts steps.")]
+Time = Annotated[str | None, _column("The column of times, as numbers or ISO 8601.")]
+Action = Annotated[list[str] | None, _column("An action's column; repeat for several.")]
+Reward = Annotated[str | None, _column("The column of rewards.")]
+Terminated = Annotated[str | None, _column("The column that marks true endings.")]
+Truncated = Annotated[str | None, _column("The column that marks episodes cut short.")]
+State = Annotated[
+    list[str] | None,
+    Option(metavar="[NAME=]COLUMN", help="A state's column; repeat for each. Default: all others."),
+]
+Ignore = Annotated[list[str] | None, _column("A column to leave out; repeat for several.")]
+Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of text files.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
+
+
+def explain(
+    context: typer.Context,
+    logs: Annotated[
+        list[Path],
+        Argument(metavar="LOGS...", help="CSV, TSV or Parquet files, folders or Minari datasets."),
+    ],
+    as_json: AsJson = False,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write a report here.")] = None,
+    false_alarm_rate: Annotated[
+        float, Option(metavar="RATE", help="The chance of reporting any change that is not there.")
+    ] = 0.01,
+    seed: Annotated[int, Option(metavar="N", min=0, help="The random seed.")] = 0,
+    domain: Domain = None,
+    episode: Episode = None,
+    step: Step = None,
+    time: Time = None,
+    action: Action = None,
+    reward: Reward = None,
+    terminated: Terminated = None,
+    truncated: Truncated = None,
+    state: State = None,
+    ignore: Ignore = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Say which mechanisms differ between the domains in LOGS, and by how much."""
+    import shiftrl
+
+    if out is not None:
+        _refuse_to_overwrite(out, [out / REPORT, out / FINDINGS])
+    with shown_on_terminal():
+        data = shiftrl.read_logs(logs, **_reading_options(context.params))
+        if len(data) < 2:
+            raise InputError(
+                f"at least two domains are needed to see a change, but {logs[0]} holds only "
+                f"{next(iter(data))!r}; give one file per domain, or a column 'domain'"
+            )
+        found = shiftrl.explain(data, seed=seed, false_alarm_rate=false_alarm_rate)
+
+    sizes = {name: len(log) for name, log in data.items()}
+    findings = _json(found.to_dict() | {"transitions": sizes, "dropped_rows": data.dropped})
+    if out is not None:
+        from shiftrl.report.logs import explanation_page
+
+        explanation_page(found, data).write(out / REPORT)
+        write_atomically(out / FINDINGS, findings + "\n")
+    if as_json:
+        typer.echo(findings)
+        return
+    from shiftrl.report.changes import as_text
+
+    typer.echo(as_text(found, data))
+    if out is not None:
+        typer.echo(f"\nReport: {out / REPORT}")
+
+
+def adapt(
+    context: typer.Context,
+    agent: Annotated[Path, Argument(metavar="AGENT", help="The folder of a saved agent.")],
+    log: Annotated[Path, Argument(metavar="LOG", help="The log of the new domain.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the policy and its report.")],
+    as_json: AsJson = False,
+    target: Annotated[
+        str | None, Option(metavar="NAME", help="The domain to adapt to, if LOG holds several.")
+    ] = None,
+    domain: Domain = None,
+    episode: Episode = None,
+    step: Step = None,
+    time: Time = None,
+    action: Action = None,
+    reward: Reward = None,
+    terminated: Terminated = None,
+    truncated: Truncated = None,
+    state: State = None,
+    ignore: Ignore = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Adapt AGENT to the domain in LOG, and say whether to trust the policy."""
+    import shiftrl
+    from shiftrl.data.logs.alignment import aligned
+    from shiftrl.report.adaptation import Adaptation
+
+    _refuse_to_overwrite(out, out.glob("[!.]*"))
+    method = shiftrl.load(agent)
+    if not hasattr(method, "adapt"):
+        raise InputError(f"{agent} holds a policy; adapt needs the agent that `fit` made")
+    with shown_on_terminal():
+        logs = shiftrl.read_logs(log, **_reading_options(context.params))
+        name = _target(list(logs), target, log)
+        try:
+            data, assumed = aligned(logs[name], method.interface)
+        except InputError as error:
+            raise InputError(f"{log}: {error}") from error
+        result = Adaptation(name, data, method, method.adapt(data), [*logs.notes, *assumed])
+
+    page = result.page()
+    result.policy.save(out)
+    page.write(out / REPORT)
+    if as_json:
+        typer.echo(_json(result.to_dict() | {"dropped_rows": logs.dropped}))
+    else:
+        typer.echo("\n".join([*result.sentences(), "", f"Policy: {out}", f"Report: {out / REPORT}"]))
+
+
+def _reading_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    from shiftrl.data.logs.columns import ROLES
+
+    options = {name: given[name] for name in (*ROLES, "action", "ignore", "encoding") if given[name]}
+    pairs = [state.partition("=") for state in given["state"] or ()]
+    return options | {"states": {name: column or name for name, _, column in pairs}}
+
+
+def _target(names: list[str], wanted: str | None, log: Path) -> str:
+    if wanted in names or (wanted is None and len(names) == 1):
+        return wanted or names[0]
+    raise InputError(f"{log} holds {', '.join(map(repr, names))}; choose one with --target")
+
+
+def _refuse_to_overwrite(out: Path, files: Iterable[Path]) -> None:
+    if out.is_file():
+        raise InputError(f"{out} is a file; --out needs a folder")
+    if taken := next((file for file in files if file.exists()), None):
+        raise InputError(f"{out} already holds {taken.name}; choose another folder for --out")
+
+
+def _json(values: Mapping[str, Any]) -> str:
+    # JSON has no NaN or infinity, so they become null.
+    return json.dumps(json.loads(json.dumps(values), parse_constant=lambda _: None), indent=2)

@@ -1,0 +1,96 @@
+from functools import partial
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+from scipy import stats
+
+import shiftrl
+from shiftrl import InputError, _storage
+from shiftrl.control.sac import SAC, squashed_gaussian
+from shiftrl.data.spaces import Choices, Controls
+from shiftrl.methods.pooled import Pooled
+
+LOW, HIGH = np.array([[10.0], [-0.02]]), np.array([[30.0], [0.0]])
+
+
+class Aim(gymnasium.Env):
+    """Two steps. Only the second pays, by how well the first action met what was observed."""
+
+    action_space = spaces.Box(LOW, HIGH, dtype=np.float64)
+    observation_space = spaces.Dict(
+        goal=spaces.Tuple([spaces.Box(0, 1, ()), spaces.Box(0, 1, (1,))]),
+        miss=spaces.Box(0, 9, (1,)),
+        turn=spaces.Discrete(2),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.goal, self.miss, self.turn = self.np_random.uniform(0.1, 0.9, 2), 0.0, 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        if self.turn:
+            return self.observe(), 1 - self.miss, True, False, {}
+        self.miss, self.turn = np.abs(((action - LOW) / (HIGH - LOW))[:, 0] - self.goal).sum(), 1
+        return self.observe(), 0.0, False, False, {}
+
+    def observe(self):
+        return {"goal": (self.goal[0], self.goal[1:]), "miss": [self.miss], "turn": self.turn}
+
+
+def fit():
+    learner = SAC(steps=10_000, envs=16, rollout_length=16, hidden=(32, 32), batch_size=64, updates=48)
+    return Pooled(learner=learner).fit({"a": Aim, "b": Aim})
+
+
+@pytest.fixture(scope="module")
+def agent():
+    return fit()
+
+
+def test_it_learns_a_delayed_reward_from_nested_observations_and_lopsided_actions(agent):
+    assert agent.interface.observations.names == ("goal.0", "goal.1", "miss", "turn")
+    rewards = shiftrl.collect(Aim(), steps=200, policy=agent.policy).rewards[1::2]
+    assert rewards.mean() > 0.9  # Always aiming at the middle earns 0.6.
+
+
+def test_the_same_seed_gives_the_same_policy_and_so_does_reloading(agent, tmp_path):
+    agent.policy.save(tmp_path / "policy")
+    seen = Aim().reset(seed=0)[0]
+    for other in (fit().policy, _storage.load(tmp_path / "policy")):
+        np.testing.assert_array_equal(other.predict(seen)[0], agent.policy.predict(seen)[0])
+
+
+def test_batched_and_sampled_actions_are_in_the_space(agent):
+    batch = gymnasium.vector.SyncVectorEnv([Aim] * 3).reset(seed=0)[0]
+    draws = [agent.policy.predict(batch, deterministic=False)[0] for _ in range(2)]
+    assert not np.array_equal(*draws)
+    assert all(Aim.action_space.contains(action) for action in np.concatenate(draws))
+
+
+def test_the_log_density_is_that_of_a_squashed_normal():
+    mean, spread, noise = np.array([[0.3, -1.0], [0.5, 1.5], [0.7, -0.4]])
+    action, log_density = jax.jit(squashed_gaussian)(mean, np.log(spread), noise)
+    unbounded = mean + spread * noise
+    expected = stats.norm(mean, spread).pdf(unbounded) * np.cosh(unbounded) ** 2
+    np.testing.assert_allclose(action, np.tanh(unbounded), rtol=1e-5)
+    np.testing.assert_allclose(log_density, np.log(expected).sum(), rtol=1e-5)
+    assert np.isfinite(jax.jit(squashed_gaussian)(mean + 50, np.log(spread), noise)[1])
+
+
+def test_a_rebased_network_acts_and_values_as_before():
+    rng = np.random.default_rng(0)
+    network = SAC().new_network(3, Controls((-1, -1), (1, 1), (2,)), rng)
+    matrix, offset, new = rng.normal(size=(5, 3)), rng.normal(size=3), rng.normal(size=(7, 5))
+    outputs = jax.jit(lambda network, features: (network.act(features), network.value(features)))
+    found, expected = outputs(network.rebased(matrix, offset), new), outputs(network, new @ matrix + offset)
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-5), found, expected)
+
+
+def test_discrete_actions_are_refused():
+    with pytest.raises(InputError, match="SAC needs continuous actions"):
+        SAC().new_network(3, Choices(2), np.random.default_rng(0))

@@ -1,0 +1,38 @@
+import gymnasium
+import numpy as np
+import pytest
+
+from shiftrl import InputError
+from shiftrl.data.spaces import Interface
+from shiftrl.envs.mujoco import make
+
+pytest.importorskip("mujoco")
+
+
+def push(env, action):
+    env.reset(seed=0)
+    env.unwrapped.set_state(np.array([0.0, 0.05]), np.zeros(2))
+    return env.step(np.array([action], np.float32))[0]
+
+
+def test_gain_scales_the_action_as_gymnasium_would_apply_it():
+    plain = gymnasium.make("InvertedPendulum-v5")
+    np.testing.assert_allclose(push(make(gain=-2), 0.5), push(plain, -1.0))
+
+
+def test_doubling_mass_and_force_leaves_the_motion_alone_but_for_damping():
+    plain = push(gymnasium.make("InvertedPendulum-v5"), 1.0)
+    np.testing.assert_allclose(push(make(gain=2, mass=2), 1.0), plain, rtol=0.05)
+    assert push(make(mass=2), 1.0)[2] == pytest.approx(plain[2] / 2, rel=0.05)
+
+
+def test_states_take_the_joints_names_where_they_are_the_joints():
+    names = Interface.of(make()).observations.names
+    assert names == ("slider", "hinge", "slider_velocity", "hinge_velocity")
+    assert Interface.of(make("Reacher-v5")).observations.names[0] == "s0"
+
+
+@pytest.mark.parametrize("settings", [{"mass": 0}, {"task": "CartPole-v1"}])
+def test_bad_settings_are_refused(settings):
+    with pytest.raises(InputError):
+        make(**settings)
