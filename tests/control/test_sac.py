@@ -43,7 +43,9 @@ class Aim(gymnasium.Env):
 
 
 def fit():
-    learner = SAC(steps=10_000, envs=16, rollout_length=16, hidden=(32, 32), batch_size=64, updates=48)
+    learner = SAC(
+        steps=10_000, envs=16, rollout_length=16, hidden=(32, 32), batch_size=64, updates=48
+    )
     return Pooled(learner=learner).fit({"a": Aim, "b": Aim})
 
 
@@ -87,7 +89,10 @@ def test_a_rebased_network_acts_and_values_as_before():
     network = SAC().new_network(3, Controls((-1, -1), (1, 1), (2,)), rng)
     matrix, offset, new = rng.normal(size=(5, 3)), rng.normal(size=3), rng.normal(size=(7, 5))
     outputs = jax.jit(lambda network, features: (network.act(features), network.value(features)))
-    found, expected = outputs(network.rebased(matrix, offset), new), outputs(network, new @ matrix + offset)
+    found, expected = (
+        outputs(network.rebased(matrix, offset), new),
+        outputs(network, new @ matrix + offset),
+    )
     jax.tree.map(partial(np.testing.assert_allclose, atol=1e-5), found, expected)
 
 

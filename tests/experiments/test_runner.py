@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shiftrl import InputError, experiments
+from shiftrl._csv import csv_text
 from shiftrl.experiments.folder import RunFolder
-from shiftrl.experiments.text import csv_text, folder_name
+from shiftrl.experiments.text import folder_name
 
 
 def contents(folder):

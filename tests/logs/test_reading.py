@@ -109,6 +109,8 @@ FAULTS = [
     (CLEAN + "lone,0,0,1,1,1,1,0", "the domain 'lone' holds no transitions"),
     (CLEAN.replace("Level", "°C").encode("cp1252"), "not utf-8 text"),
     (CLEAN.encode("utf-16-le"), "not utf-8 text"),
+    ("x;action\n1,234.5;0\n2,345;0", "row 3, column 'x': '2,345' could have"),
+    ("episode,x,action\n0,1,1\n0,2,1\nTotal,3,2", "row 4, column 'episode': remove"),
     ("action,reward\n0,1\n1,2", "no column of numbers is left"),
     (HEADER, "is empty"),
     ("", "is empty"),
@@ -119,6 +121,11 @@ FAULTS = [
 def test_faults_name_their_place(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("cell", ["1,234,567.5", "1.234.567,5", "1\xa0234\xa0567,5", "1'234'567.5"])
+def test_thousands_separators_are_read_where_they_are_certain(read, cell):
+    assert pairs(read(f"x;action\n{cell};0\n2;0")["log"])[0] == (1234567.5, 2)
 
 
 def test_another_encoding_is_read_when_named(read):
@@ -204,7 +211,9 @@ def test_gaps_are_counted_in_the_notes(read, tmp_path):
 
 def test_dataframes_and_parquet_give_the_result_of_the_csv(read, tmp_path):
     expected = read(CLEAN)
-    frame = pd.read_csv(tmp_path / "log.csv", dtype={"domain": str}, keep_default_na=False, na_values="")
+    frame = pd.read_csv(
+        tmp_path / "log.csv", dtype={"domain": str}, keep_default_na=False, na_values=""
+    )
     assert_same(read_logs(frame), expected)
     assert_same(read_logs(frame.convert_dtypes()), expected)
     assert_same(read_logs(frame.set_index(["episode", "step"])), expected)

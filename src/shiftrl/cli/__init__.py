@@ -6,7 +6,7 @@ import sys
 import typer
 
 from shiftrl._errors import ShiftRLError
-from shiftrl.cli import experiments
+from shiftrl.cli import experiments, logs
 
 app = typer.Typer(
     help="Find what changed between environments, and adapt a policy to a new one.",
@@ -15,6 +15,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(logs.explain)
+app.command()(logs.adapt)
 app.command()(experiments.run)
 app.command()(experiments.presets)
 app.command()(experiments.report)

@@ -137,13 +137,17 @@ def adapt(
     if as_json:
         typer.echo(_json(result.to_dict() | {"dropped_rows": logs.dropped}))
     else:
-        typer.echo("\n".join([*result.sentences(), "", f"Policy: {out}", f"Report: {out / REPORT}"]))
+        typer.echo(
+            "\n".join([*result.sentences(), "", f"Policy: {out}", f"Report: {out / REPORT}"])
+        )
 
 
 def _reading_options(given: Mapping[str, Any]) -> dict[str, Any]:
     from shiftrl.data.logs.columns import ROLES
 
-    options = {name: given[name] for name in (*ROLES, "action", "ignore", "encoding") if given[name]}
+    options = {
+        name: given[name] for name in (*ROLES, "action", "ignore", "encoding") if given[name]
+    }
     pairs = [state.partition("=") for state in given["state"] or ()]
     return options | {"states": {name: column or name for name, _, column in pairs}}
 

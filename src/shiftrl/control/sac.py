@@ -107,7 +107,9 @@ class SAC(Learner):
             raise InputError(f"SAC needs continuous actions, got {actions}")
         actor = MLP([features, *self.hidden, 2 * actions.count], rng)
         first, second = (MLP([features + actions.count, *self.hidden, 1], rng) for _ in range(2))
-        return ActorCritic(actor, (first, second), jnp.asarray(np.log(np.float32(self.temperature))))
+        return ActorCritic(
+            actor, (first, second), jnp.asarray(np.log(np.float32(self.temperature)))
+        )
 
     def start(self, network: ActorCritic, features: int, actions: Actions) -> LearnerState:
         replay = Replay.empty(Transitions.blank(self.capacity, features, actions))

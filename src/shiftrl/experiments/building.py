@@ -25,6 +25,7 @@ COMPONENTS = {
     "dqn": "shiftrl.control.dqn:DQN",
     "miss-vae": "shiftrl.model.vision:MiSSVAE",
     "pqn": "shiftrl.control.pqn:PQN",
+    "sac": "shiftrl.control.sac:SAC",
 }
 """What a table with a `name` may stand for in a method's settings, besides `module:Class`."""
 

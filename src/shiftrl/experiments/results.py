@@ -10,10 +10,11 @@ from jaxtyping import Float
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from shiftrl import _storage, methods
+from shiftrl._csv import csv_text
 from shiftrl._errors import InputError
 from shiftrl._files import write_atomically
 from shiftrl.experiments.folder import RunFolder
-from shiftrl.experiments.text import csv_text, folder_name
+from shiftrl.experiments.text import folder_name
 from shiftrl.experiments.transfer import Spec
 from shiftrl.model.explanation import Explanation
 

@@ -1,20 +1,9 @@
 """Users' names in places where text could be taken for something else."""
 
-import csv
 import difflib
 import hashlib
-import io
 import re
 from collections.abc import Iterable
-
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
-
-
-def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """CSV in which no spreadsheet finds a formula: such text gains a leading apostrophe."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
-    return text.getvalue()
 
 
 def folder_name(name: str) -> str:
@@ -41,9 +30,3 @@ def listed(names: Iterable[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _inert(value: object) -> object:
-    if not isinstance(value, str) or _NUMBER.fullmatch(value):
-        return value
-    return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value

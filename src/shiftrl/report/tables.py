@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import final
 
+from shiftrl._csv import csv_text
 from shiftrl._files import write_atomically
-from shiftrl.experiments.text import csv_text
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NoReturn, final
@@ -17,9 +18,13 @@ _WORDS = {
     **dict.fromkeys(["true", "yes", "wahr", "vrai"], 1.0),
     **dict.fromkeys(["false", "no", "falsch", "faux"], 0.0),
 }
-# Such as 12 kg, $5, (3.5) or 1,234.5: meant as a number, so its column is not one of remarks.
+# Such as 12 kg, $5 or (3.5): meant as a number, so its column is not one of remarks.
 _DECORATED_NUMBER = re.compile(r"\W{0,2}\d+([\s,.']\d{3})*([.,]\d+)?(e[+-]?\d+)?\D{0,8}")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+# Thousands separators are certain where they are spaces, or a different decimal mark follows.
+_GROUPED = re.compile(
+    r"[+-]?\d{1,3}(?:([ '’])\d{3}(?:\1\d{3})*|([.,])\d{3}(?:\2\d{3})*(?=[.,]))(?:(?!\2)[.,]\d+)?"
+)
 LEAST_NUMERIC_SHARE = 0.1
 
 
@@ -87,17 +92,17 @@ class Numbers:
         return np.array([meanings[cell] for cell in cells], float)
 
     def _meaning(self, cell: str) -> float | None:
-        text = cell.strip()
+        text = _plain(cell)
         if text.casefold() in _WORDS:
             return _WORDS[text.casefold()]
         try:
-            return float(text.replace(",", ".").replace("−", "-").replace("_", "?"))
+            return float(text.replace(",", ".").replace("_", "?"))
         except ValueError:
             return _seconds(text) if self.clock else None
 
     def _watch(self, mark: str, rows: np.ndarray, cells: Sequence[str]) -> None:
         for row, cell in zip(rows, cells, strict=True):
-            if mark in cell:
+            if mark in cell and mark in _plain(cell):
                 if not _MAYBE_THOUSANDS.fullmatch(cell.strip()):
                     self.decimal_marks.add(mark)
                     return
@@ -143,6 +148,12 @@ class Labels:
 
     def _code(self, name: str) -> int:
         return self._codes.setdefault(name, len(self._codes) - 1)
+
+
+def _plain(cell: str) -> str:
+    text = unicodedata.normalize("NFKC", cell).strip().replace("−", "-")
+    grouped = _GROUPED.fullmatch(text)
+    return text.replace(grouped[1] or grouped[2], "") if grouped else text
 
 
 def _seconds(text: str) -> float | None:

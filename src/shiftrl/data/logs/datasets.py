@@ -36,9 +36,10 @@ def open_dataset(path: Path) -> Any:
         raise InputError(f"{path} is neither a file nor an installed Minari dataset")
     try:
         # Minari finds missing spaces by running the code that the dataset names.
-        if not {"observation_space", "action_space"} <= json.loads(
-            (folder / _METADATA).read_bytes()
-        ).keys():
+        if (
+            not {"observation_space", "action_space"}
+            <= json.loads((folder / _METADATA).read_bytes()).keys()
+        ):
             raise ValueError("it does not state its spaces")
         return minari.MinariDataset(folder)
     except (OSError, ValueError, KeyError, AssertionError, ImportError) as error:

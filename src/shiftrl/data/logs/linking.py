@@ -85,8 +85,9 @@ def _in_order(steps: Steps, members: np.ndarray) -> tuple[np.ndarray, np.ndarray
     if len(repeats := np.flatnonzero(same_episode[:-1] & (np.diff(order[ranks]) == 0))):
         first, second = steps.rows[chosen[repeats[0] : repeats[0] + 2]]
         fault = f"duplicate step: row {first} of the same episode has this value too"
-        if steps.episode is None:
-            fault += "; if these are different episodes, add an 'episode' column"
+        if steps.episode is None or steps.domain is None:
+            lacking = "episode" if steps.episode is None else "domain"
+            fault += f"; if they are from different {lacking}s, the column {lacking!r} is missing"
         refuse(steps.table, second, steps.order_name, fault)
     return chosen, same_episode
 

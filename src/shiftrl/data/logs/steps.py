@@ -12,6 +12,7 @@ from shiftrl.data.logs.tables import Table
 from shiftrl.data.spaces import MAX_ACTIONS, MAX_STATES
 
 _ENDING_NAMES = {"done", "dones", "terminal", "terminals", "terminations", "is_terminal"}
+_TOTAL_NAMES = {"total", "totals", "grand_total", "sum", "average", "mean"}
 _IGNORE_ADVICE = "; if the column is not a state, leave it out with the option `ignore`"
 
 
@@ -46,7 +47,12 @@ def read_steps(table: Table, columns: Columns) -> Steps:
     if "step" in single and "time" in single:
         del single["step" if columns.time and not columns.step else "time"]
     labels = {single.pop(role): Labels() for role in ("domain", "episode") if role in single}
-    numeric = [*single.values(), *roles.actions, *roles.states.values(), *roles.next_states.values()]
+    numeric = [
+        *single.values(),
+        *roles.actions,
+        *roles.states.values(),
+        *roles.next_states.values(),
+    ]
     numbers = {i: Numbers(table.name, table.header[i], i == single.get("time")) for i in numeric}
     readers: dict[int, Labels | Numbers] = {**labels, **numbers}
 
@@ -60,7 +66,15 @@ def read_steps(table: Table, columns: Columns) -> Steps:
     rows = np.concatenate(numbering)
 
     def labelled(role: str) -> tuple[list[str], np.ndarray | None]:
-        return labels[roles.single[role]].values() if role in roles.single else ([], None)
+        if role not in roles.single:
+            return [], None
+        column = table.header[roles.single[role]]
+        names, codes = labels[roles.single[role]].values()
+        if not names:
+            raise InputError(f"{table.header_place}: the column {column!r} is empty")
+        if role == "episode" and key(last := names[codes[codes >= 0][-1]]) in _TOTAL_NAMES:
+            refuse(table.name, rows[codes >= 0][-1], column, f"remove the {last!r} row")
+        return names, codes
 
     found = {role: numbers[index].values() for role, index in single.items()}
     actions = {table.header[index]: numbers[index].values() for index in roles.actions}

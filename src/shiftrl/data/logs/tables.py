@@ -41,7 +41,7 @@ class Table:
 
 def tidy(text: str) -> str:
     """Text without padding, or the apostrophe that stops a spreadsheet from running it."""
-    text = unicodedata.normalize("NFC", text).strip()
+    text = unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
     return text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text
 
 
@@ -93,7 +93,9 @@ def _text(name: str, file: TextIO, columns: Columns) -> Table:
         cells = [cell.strip(' "\n') for cell in top[candidate[0]].split(candidate[1])]
         return columns.recognised(cells), sum(cell[:1].isalpha() for cell in cells)
 
-    start, separator = max(((n, mark) for n in range(len(top)) for mark in SEPARATORS), key=likeness)
+    start, separator = max(
+        ((n, mark) for n in range(len(top)) for mark in SEPARATORS), key=likeness
+    )
     rows = _records(name, chain(top[start:], file), separator, start)
     header = [tidy(cell) for cell in next(rows)]
     while header and not header[-1]:
@@ -168,7 +170,9 @@ def _scalars(values: np.ndarray, missing: np.ndarray) -> Any:
         return ["" if absent else str(cell) for cell, absent in zip(values, missing, strict=True)]
     if not missing.any():
         return values
-    return np.where(missing, np.array("NaT", values.dtype) if values.dtype.kind in "mM" else np.nan, values)
+    return np.where(
+        missing, np.array("NaT", values.dtype) if values.dtype.kind in "mM" else np.nan, values
+    )
 
 
 def _vectors(place: str, values: np.ndarray, missing: np.ndarray) -> np.ndarray:
