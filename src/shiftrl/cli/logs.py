@@ -137,19 +137,18 @@ def adapt(
     if as_json:
         typer.echo(_json(result.to_dict() | {"dropped_rows": logs.dropped}))
     else:
-        typer.echo(
-            "\n".join([*result.sentences(), "", f"Policy: {out}", f"Report: {out / REPORT}"])
-        )
+        typer.echo("\n".join(result.sentences()))
+        typer.echo(f"\nPolicy: {out}\nReport: {out / REPORT}")
 
 
 def _reading_options(given: Mapping[str, Any]) -> dict[str, Any]:
     from shiftrl.data.logs.columns import ROLES
 
-    options = {
-        name: given[name] for name in (*ROLES, "action", "ignore", "encoding") if given[name]
-    }
+    names = (*ROLES, "action", "ignore", "encoding")
+    options = {name: given[name] for name in names if given[name]}
     pairs = [state.partition("=") for state in given["state"] or ()]
-    return options | {"states": {name: column or name for name, _, column in pairs}}
+    states = {name: column or name for name, _, column in pairs}
+    return options | {"states": states} if states else options
 
 
 def _target(names: list[str], wanted: str | None, log: Path) -> str:

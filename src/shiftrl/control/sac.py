@@ -32,7 +32,7 @@ WARM_UP_ROWS = 8192
 @final
 @stored
 class ActorCritic(Network):
-    """A Gaussian policy squashed by tanh, two critics, and the weight of entropy, α."""
+    """A Gaussian policy squashed by tanh, two critics, and the weight of entropy."""
 
     actor: MLP
     critics: Critics
@@ -85,7 +85,7 @@ class SAC(Learner):
     """The default learner for continuous actions.
 
     It makes `updates` gradient steps after each rollout, on returns of up to `lookahead` steps.
-    `temperature` is where α starts; it is then tuned to hold the policy's entropy.
+    `temperature` is where the weight of entropy starts; it is then tuned automatically.
     """
 
     steps: int = 200_000
@@ -107,9 +107,8 @@ class SAC(Learner):
             raise InputError(f"SAC needs continuous actions, got {actions}")
         actor = MLP([features, *self.hidden, 2 * actions.count], rng)
         first, second = (MLP([features + actions.count, *self.hidden, 1], rng) for _ in range(2))
-        return ActorCritic(
-            actor, (first, second), jnp.asarray(np.log(np.float32(self.temperature)))
-        )
+        log_temperature = jnp.asarray(np.log(np.float32(self.temperature)))
+        return ActorCritic(actor, (first, second), log_temperature)
 
     def start(self, network: ActorCritic, features: int, actions: Actions) -> LearnerState:
         replay = Replay.empty(Transitions.blank(self.capacity, features, actions))

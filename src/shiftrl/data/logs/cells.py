@@ -21,10 +21,7 @@ _WORDS = {
 # Such as 12 kg, $5 or (3.5): meant as a number, so its column is not one of remarks.
 _DECORATED_NUMBER = re.compile(r"\W{0,2}\d+([\s,.']\d{3})*([.,]\d+)?(e[+-]?\d+)?\D{0,8}")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-# Thousands separators are certain where they are spaces, or a different decimal mark follows.
-_GROUPED = re.compile(
-    r"[+-]?\d{1,3}(?:([ '’])\d{3}(?:\1\d{3})*|([.,])\d{3}(?:\2\d{3})*(?=[.,]))(?:(?!\2)[.,]\d+)?"
-)
+_GROUPED = re.compile(r"[+-]?\d{1,3}([ '’.,])\d{3}(?:\1\d{3})*((?!\1)[.,]\d+)?")
 LEAST_NUMERIC_SHARE = 0.1
 
 
@@ -151,9 +148,12 @@ class Labels:
 
 
 def _plain(cell: str) -> str:
+    """`cell` in ASCII, and without thousands separators that cannot be decimal marks."""
     text = unicodedata.normalize("NFKC", cell).strip().replace("−", "-")
     grouped = _GROUPED.fullmatch(text)
-    return text.replace(grouped[1] or grouped[2], "") if grouped else text
+    if grouped and (grouped[1] not in ".," or grouped[2]):
+        return text.replace(grouped[1], "")
+    return text
 
 
 def _seconds(text: str) -> float | None:

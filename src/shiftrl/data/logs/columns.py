@@ -80,9 +80,8 @@ class Columns:
         if isinstance(self.states, Mapping):
             states = {name: take(column, "a state") for name, column in self.states.items()}
         else:
-            states = {
-                header[i]: i for i in (take(name, "a state") for name in _listed(self.states))
-            }
+            chosen = [take(name, "a state") for name in _listed(self.states)]
+            states = {header[index]: index for index in chosen}
 
         for role in ROLES:
             # A column with a role's name is no state, even where another column has the role.

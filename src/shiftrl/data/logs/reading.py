@@ -23,7 +23,7 @@ Source = Any
 
 @final
 class Logs(dict[str, Trajectories]):
-    """Each domain's transitions. `notes` says what was left out; `dropped` counts rows with gaps."""
+    """Each domain's transitions. `notes` says what was left out; `dropped` counts the rows."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -47,12 +47,8 @@ def read_steps(table: Table, columns: Columns) -> Steps:
     if "step" in single and "time" in single:
         del single["step" if columns.time and not columns.step else "time"]
     labels = {single.pop(role): Labels() for role in ("domain", "episode") if role in single}
-    numeric = [
-        *single.values(),
-        *roles.actions,
-        *roles.states.values(),
-        *roles.next_states.values(),
-    ]
+    numeric = [*single.values(), *roles.actions]
+    numeric += [*roles.states.values(), *roles.next_states.values()]
     numbers = {i: Numbers(table.name, table.header[i], i == single.get("time")) for i in numeric}
     readers: dict[int, Labels | Numbers] = {**labels, **numbers}
 

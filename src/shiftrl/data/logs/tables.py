@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any, TextIO, final
 
@@ -93,9 +93,7 @@ def _text(name: str, file: TextIO, columns: Columns) -> Table:
         cells = [cell.strip(' "\n') for cell in top[candidate[0]].split(candidate[1])]
         return columns.recognised(cells), sum(cell[:1].isalpha() for cell in cells)
 
-    start, separator = max(
-        ((n, mark) for n in range(len(top)) for mark in SEPARATORS), key=likeness
-    )
+    start, separator = max(product(range(len(top)), SEPARATORS), key=likeness)
     rows = _records(name, chain(top[start:], file), separator, start)
     header = [tidy(cell) for cell in next(rows)]
     while header and not header[-1]:
@@ -170,9 +168,8 @@ def _scalars(values: np.ndarray, missing: np.ndarray) -> Any:
         return ["" if absent else str(cell) for cell, absent in zip(values, missing, strict=True)]
     if not missing.any():
         return values
-    return np.where(
-        missing, np.array("NaT", values.dtype) if values.dtype.kind in "mM" else np.nan, values
-    )
+    gap = np.array("NaT", values.dtype) if values.dtype.kind in "mM" else np.nan
+    return np.where(missing, gap, values)
 
 
 def _vectors(place: str, values: np.ndarray, missing: np.ndarray) -> np.ndarray:
