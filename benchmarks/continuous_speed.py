@@ -50,9 +50,8 @@ def main(seed: int) -> None:
         peer.learn(STEPS_BETWEEN_TESTS, reset_num_timesteps=False)
         seconds += time.process_time() - start
         reached = score(peer)
-    print(
-        f"Stable-Baselines3: {reached:.0f} after {peer.num_timesteps:,} steps and {seconds:.0f} CPU s"
-    )
+    steps = peer.num_timesteps
+    print(f"Stable-Baselines3: {reached:.0f} after {steps:,} steps and {seconds:.0f} CPU s")
 
 
 if __name__ == "__main__":
