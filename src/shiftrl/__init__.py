@@ -10,7 +10,11 @@ if TYPE_CHECKING:
     from shiftrl import lifelong
     from shiftrl.control.dqn import DQN as DQN
     from shiftrl.control.pqn import PQN as PQN
+    from shiftrl.control.sac import SAC as SAC
     from shiftrl.data.collection import collect as collect
+    from shiftrl.data.logs import read_log as read_log
+    from shiftrl.data.logs import read_logs as read_logs
+    from shiftrl.data.logs import write_logs as write_logs
     from shiftrl.data.trajectories import Trajectories as Trajectories
     from shiftrl.methods import load as load
     from shiftrl.methods.adarl import AdaRL as AdaRL
@@ -26,11 +30,15 @@ _HOMES = {
     "Explanation": "model.explanation",
     "MiSSVAE": "model.vision",
     "PQN": "control.pqn",
+    "SAC": "control.sac",
     "Trajectories": "data.trajectories",
     "Verdict": "model.verdict",
     "collect": "data.collection",
     "explain": "model.explaining",
     "load": "methods",
+    "read_log": "data.logs",
+    "read_logs": "data.logs",
+    "write_logs": "data.logs",
 }
 
 __all__ = ["DivergedError", "InputError", "ShiftRLError", "envs", "lifelong"]

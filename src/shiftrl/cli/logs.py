@@ -129,10 +129,12 @@ def adapt(
             data, assumed = aligned(logs[name], method.interface)
         except InputError as error:
             raise InputError(f"{log}: {error}") from error
-        result = Adaptation(name, data, method, method.adapt(data), [*logs.notes, *assumed])
+        policy = method.adapt(data)
 
+    explanation = getattr(method, "explanation", None)
+    result = Adaptation(name, data, explanation, policy, [*logs.notes, *assumed])
     page = result.page()
-    result.policy.save(out)
+    policy.save(out)
     page.write(out / REPORT)
     if as_json:
         typer.echo(_json(result.to_dict() | {"dropped_rows": logs.dropped}))

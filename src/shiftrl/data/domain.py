@@ -1,5 +1,6 @@
 """Domains: the only way in which a method meets the world."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -11,6 +12,7 @@ from gymnasium import wrappers
 from shiftrl._errors import InputError
 from shiftrl.data.collection import Predicts, collect
 from shiftrl.data.dynamics import CompiledEnv, Dynamics
+from shiftrl.data.logs import is_log, read_log, read_logs
 from shiftrl.data.spaces import Interface
 from shiftrl.data.trajectories import Trajectories
 
@@ -92,7 +94,8 @@ class LoggedDomain(Domain):
         return self._log[self.samples - steps : self.samples]
 
 
-DomainLike = Domain | Trajectories | Callable[[], gymnasium.Env]
+DomainLike = Domain | Trajectories | Callable[[], gymnasium.Env] | str | os.PathLike[str]
+"""A log may also be a DataFrame or a Minari dataset."""
 
 
 def as_domain(value: DomainLike) -> Domain:
@@ -100,10 +103,12 @@ def as_domain(value: DomainLike) -> Domain:
         return value
     if isinstance(value, Trajectories):
         return LoggedDomain(value)
+    if is_log(value):
+        return LoggedDomain(read_log(value))
     if callable(value):
         return SimulatedDomain(value)
     raise InputError(
-        f"a domain is Trajectories or a function that makes an environment, such as "
+        f"a domain is Trajectories, a log or a function that makes an environment, such as "
         f"`lambda: gymnasium.make(...)`; got {type(value).__name__}"
     )
 
@@ -111,10 +116,13 @@ def as_domain(value: DomainLike) -> Domain:
 def as_sources(sources: Mapping[str, DomainLike]) -> dict[str, Domain]:
     """Wrap and check the named domains that a method is fitted on."""
     check_domain_count(sources)
+    # Read together, so that all the logs have their columns in one order.
+    logs = read_logs({name: source for name, source in sources.items() if is_log(source)})
+    logs.warn()
     domains = {}
     for name, source in sources.items():
         try:
-            domains[str(name)] = as_domain(source)
+            domains[str(name)] = as_domain(logs.get(str(name), source))
         except InputError as error:
             raise InputError(f"domain {name!r}: {error}") from error
     return domains

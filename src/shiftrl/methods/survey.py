@@ -1,5 +1,6 @@
 """A first look at the sources, from which every method gets its states and their scale."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from shiftrl.control.episodes import record
 from shiftrl.control.learner import RewardScale
 from shiftrl.control.views import RawView, Step, View
 from shiftrl.data.domain import Domain, simulated
+from shiftrl.data.logs.alignment import aligned
 from shiftrl.data.spaces import Interface, Vectors
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.perception import ObservedStates, Perception, PerceptionLearner
@@ -133,22 +135,7 @@ def survey(
 
 def draw(domain: Domain, interface: Interface, seed: int) -> Trajectories:
     """All that a log holds, or a target's allowance of random play, checked against `interface`."""
-    data = domain.collect(domain.allowance, seed)
-    interface.actions.encode(data.actions)
-    layout = interface.observations
-    if not isinstance(layout, Vectors):
-        layout.encode(data.observations)
-        return data
-    if data.observations.shape[1:] != layout.shape:
-        raise InputError(
-            f"the log's observations have shape {data.observations.shape[1:]}, "
-            f"but the sources have {layout}"
-        )
-    # Columns are matched by name where the names are the sources' own, and else by position.
-    columns = [name.casefold() for name in data.names]
-    wanted = [name.casefold() for name in layout.names]
-    if sorted(columns) == sorted(wanted) and data.names != layout.names:
-        order = [columns.index(name) for name in wanted]
-        seen, reached = data.observations[:, order], data.next_observations[:, order]
-        data = replace(data, observations=seen, next_observations=reached)
-    return replace(data, state_names=layout.names)
+    data, assumed = aligned(domain.collect(domain.allowance, seed), interface)
+    for note in assumed:
+        warnings.warn(note, stacklevel=2)
+    return data

@@ -30,6 +30,11 @@ class Logs(dict[str, Trajectories]):
         self.notes: list[str] = []
         self.dropped = 0
 
+    def warn(self) -> None:
+        """Give the notes as warnings, where a caller has no other way to see them."""
+        for note in self.notes:
+            warnings.warn(note, stacklevel=3)
+
 
 def read_logs(
     source: Source | Mapping[str, Source], *, encoding: str = "utf-8", **columns: Any
@@ -43,8 +48,6 @@ def read_logs(
     `truncated` name columns that are called something else. Every other numeric column is a
     state, unless `states` lists them or `ignore` leaves some out.
     """
-    if isinstance(source, Logs) and not columns:
-        return source
     reader = _Reader(Columns(**columns), encoding)
     logs = reader.logs
     if not isinstance(source, Mapping):
@@ -60,8 +63,7 @@ def read_log(source: Source, *, encoding: str = "utf-8", **columns: Any) -> Traj
     """Read one domain, as `read_logs` does. What was left out comes as warnings."""
     reader = _Reader(Columns(**columns), encoding)
     data = _only(reader.read(source), "the log")
-    for note in reader.logs.notes:
-        warnings.warn(note, stacklevel=2)
+    reader.logs.warn()
     return data
 
 
