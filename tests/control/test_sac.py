@@ -8,10 +8,14 @@ from gymnasium import spaces
 from scipy import stats
 
 import shiftrl
-from shiftrl import InputError, _storage
+from shiftrl import InputError
+from shiftrl.control.learner import RewardScale
+from shiftrl.control.policy import PlainPolicy
 from shiftrl.control.sac import SAC, squashed_gaussian
+from shiftrl.control.training import train
+from shiftrl.control.views import RawView
+from shiftrl.data.domain import SimulatedDomain
 from shiftrl.data.spaces import Choices, Controls
-from shiftrl.methods.pooled import Pooled
 
 LOW, HIGH = np.array([[10.0], [-0.02]]), np.array([[30.0], [0.0]])
 
@@ -42,34 +46,33 @@ class Aim(gymnasium.Env):
         return {"goal": (self.goal[0], self.goal[1:]), "miss": [self.miss], "turn": self.turn}
 
 
-def fit():
-    learner = SAC(
-        steps=10_000, envs=16, rollout_length=16, hidden=(32, 32), batch_size=64, updates=48
-    )
-    return Pooled(learner=learner).fit({"a": Aim, "b": Aim})
+def learn(steps):
+    learner = SAC(envs=16, rollout_length=16, hidden=(32, 32), batch_size=64, updates=48)
+    domain, scale = SimulatedDomain(Aim), RewardScale(factor=0.2)
+    trained = train(learner, [domain], RawView(), None, scale, steps=steps, seed=0, checkpoints=1)
+    return PlainPolicy(domain.interface, RawView(), None, trained.network)
 
 
 @pytest.fixture(scope="module")
-def agent():
-    return fit()
+def policy():
+    return learn(10_000)
 
 
-def test_it_learns_a_delayed_reward_from_nested_observations_and_lopsided_actions(agent):
-    assert agent.interface.observations.names == ("goal.0", "goal.1", "miss", "turn")
-    rewards = shiftrl.collect(Aim(), steps=200, policy=agent.policy).rewards[1::2]
+def test_it_learns_a_delayed_reward_from_nested_observations_and_lopsided_actions(policy):
+    assert policy.interface.observations.names == ("goal.0", "goal.1", "miss", "turn")
+    rewards = shiftrl.collect(Aim(), steps=200, policy=policy).rewards[1::2]
     assert rewards.mean() > 0.9  # Always aiming at the middle earns 0.6.
 
 
-def test_the_same_seed_gives_the_same_policy_and_so_does_reloading(agent, tmp_path):
-    agent.policy.save(tmp_path / "policy")
-    seen = Aim().reset(seed=0)[0]
-    for other in (fit().policy, _storage.load(tmp_path / "policy")):
-        np.testing.assert_array_equal(other.predict(seen)[0], agent.policy.predict(seen)[0])
+def test_the_same_seed_gives_the_same_policy_and_so_does_reloading(tmp_path):
+    learn(500).save(tmp_path / "policy")
+    seen, reloaded = Aim().reset(seed=0)[0], shiftrl.load(tmp_path / "policy")
+    np.testing.assert_array_equal(reloaded.predict(seen)[0], learn(500).predict(seen)[0])
 
 
-def test_batched_and_sampled_actions_are_in_the_space(agent):
+def test_batched_and_sampled_actions_are_in_the_space(policy):
     batch = gymnasium.vector.SyncVectorEnv([Aim] * 3).reset(seed=0)[0]
-    draws = [agent.policy.predict(batch, deterministic=False)[0] for _ in range(2)]
+    draws = [policy.predict(batch, deterministic=False)[0] for _ in range(2)]
     assert not np.array_equal(*draws)
     assert all(Aim.action_space.contains(action) for action in np.concatenate(draws))
 

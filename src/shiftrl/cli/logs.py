@@ -41,7 +41,7 @@ def explain(
     context: typer.Context,
     logs: Annotated[
         list[Path],
-        Argument(metavar="LOGS...", help="CSV, TSV or Parquet files, folders or Minari datasets."),
+        Argument(metavar="LOGS", help="CSV, TSV or Parquet files, folders or Minari datasets."),
     ],
     as_json: AsJson = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write a report here.")] = None,

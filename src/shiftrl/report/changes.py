@@ -26,8 +26,8 @@ def differences(found: Explanation, most_pairs: int) -> Table:
     rows = []
     for effect, change in found.changes.items():
         for pair in change.differences[:most_pairs]:
-            mean = [f"{pair.size:.3g}", f"{pair.shift:+.3g}"] if change.in_mean else ["", ""]
-            noise = f"{pair.noise_ratio:.3g}" if change.in_noise else ""
+            mean = [f"{pair.size:.3g}", f"{pair.shift:+.3g}"] if change.in_mean else ["same"] * 2
+            noise = f"{pair.noise_ratio:.3g}" if change.in_noise else "same"
             rows.append([effect, pair.first, pair.second, *mean, noise])
         if (more := len(change.differences) - most_pairs) > 0:
             rows.append([effect, f"and {counted(more, 'closer pair')}", "", "", "", ""])

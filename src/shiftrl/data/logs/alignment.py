@@ -15,16 +15,18 @@ def aligned(log: Trajectories, interface: Interface) -> tuple[Trajectories, list
     Columns are matched by name. Their order counts only where one side has no names.
     """
     interface.actions.encode(log.actions)
-    layout = interface.observations
+    notes, actions = [], log.action_names or ()
+    if len(actions) > 1 and any(key(name) != f"action_{n}" for n, name in enumerate(actions)):
+        notes.append(f"The action's numbers were taken in the order {quoted(actions)}.")
+    log, layout = replace(log, action_names=None), interface.observations
     if not isinstance(layout, Vectors):
         layout.encode(log.observations)
-        return log, []
+        return log, notes
     if log.has_images:
         raise InputError(f"the log holds images, but the sources have {layout}")
 
     columns, wanted = [key(name) for name in log.names], [key(name) for name in layout.names]
     unnamed = [names == default_names(len(names)) for names in (log.names, layout.names)]
-    notes = []
     if set(wanted) <= set(columns) and not (unnamed[0] and len(columns) > len(wanted)):
         if spare := [name for name in log.names if key(name) not in wanted]:
             notes.append(f"The agent has no use for {quoted(spare)}.")
