@@ -1,6 +1,6 @@
 """CPU time to learn Gymnasium's Pendulum-v1, for shiftrl's SAC and for Stable-Baselines3's.
 
-    pip install stable-baselines3
+    pip install . stable-baselines3
     python benchmarks/continuous_speed.py [SEED]
 
 shiftrl runs with its defaults. Stable-Baselines3 runs with its defaults and a learning rate of

@@ -1,6 +1,6 @@
 """Stable-Baselines3's `evaluate_policy` drives shiftrl's policies unchanged.
 
-    pip install stable-baselines3
+    pip install . stable-baselines3
     python benchmarks/sb3_evaluate_policy.py runs/pendulum-continuous
 
 The argument is the folder of a finished run. Each of its adapted policies is scored by

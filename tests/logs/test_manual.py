@@ -17,8 +17,6 @@ from shiftrl.cli import app
 
 PAGE = Path(__file__).parents[2] / "docs" / "from-logs-to-a-policy.md"
 
-pytestmark = pytest.mark.xdist_group("manual")
-
 
 def run(command):
     with redirect_stdout(io.StringIO()) as printed:
