@@ -10,13 +10,13 @@ import gymnasium
 import numpy as np
 
 from shiftrl import _storage, lifelong
+from shiftrl._csv import csv_text
 from shiftrl._errors import InputError
 from shiftrl._files import write_atomically
 from shiftrl._progress import track
 from shiftrl.experiments.folder import RunFolder
 from shiftrl.experiments.jobs import Job
 from shiftrl.experiments.lifelong import Spec, cell_name
-from shiftrl.experiments.text import csv_text
 
 
 @_storage.stored

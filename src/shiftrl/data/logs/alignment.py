@@ -1,6 +1,5 @@
 """Matching a log's columns to the states of an agent."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from shiftrl._errors import InputError
@@ -52,9 +51,9 @@ def aligned(log: Trajectories, interface: Interface) -> tuple[Trajectories, list
     return replace(log, state_names=layout.names), notes
 
 
-def reordered(log: Trajectories, names: Sequence[str]) -> Trajectories:
+def reordered(log: Trajectories, names: tuple[str, ...]) -> Trajectories:
     """The states `names` of `log`, in that order and spelling."""
-    if log.names == tuple(names):
+    if log.names == names:
         return replace(log, state_names=names)
     columns = [key(name) for name in log.names]
     order = [
