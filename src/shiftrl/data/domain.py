@@ -108,8 +108,8 @@ def as_domain(value: DomainLike) -> Domain:
     if callable(value):
         return SimulatedDomain(value)
     raise InputError(
-        f"a domain is Trajectories, a log or a function that makes an environment, such as "
-        f"`lambda: gymnasium.make(...)`; got {type(value).__name__}"
+        f"a domain is Trajectories or a function that makes an environment, such as "
+        f"`lambda: gymnasium.make(...)`, or a log; got {type(value).__name__}"
     )
 
 
