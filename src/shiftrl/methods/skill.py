@@ -1,13 +1,13 @@
 """A model together with the policy that was trained on its change factors."""
 
-from dataclasses import dataclass
-from typing import final
+from dataclasses import dataclass, replace
+from typing import cast, final
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
+from scipy.spatial.distance import cdist
 
 from shiftrl._storage import stored
 from shiftrl.control.behaviour import Dithered
@@ -122,7 +122,7 @@ def plan_for(model: Model, survey: Survey, visible: np.ndarray, imagined_envs: i
 
 
 def _most_robust(done: Round) -> Network:
-    """Of the checkpoints that do about best on the sources, the best in the imagined domains."""
+    """Of the checkpoints that do about best on the sources, the best far from them."""
     networks, imagined = done.trained.checkpoints, done.plan.imagined
     scores = done.trained.curve.returns.mean(1)
     good = np.flatnonzero(scores[-len(networks) :] >= done.trained.score - TIE * np.ptp(scores))
@@ -133,10 +133,16 @@ def _most_robust(done: Round) -> Network:
     firsts = np.concatenate([log.observations[log.episode_starts] for log in logs])
     starts = jnp.asarray(np.random.default_rng(0).choice(firsts, IMAGINED_STARTS))
     horizon = min(LONGEST_TRIAL, *(domain.horizon for domain in done.domains.values()))
-    trials = eqx.tree_at(
-        lambda stream: (stream.dynamics.starts, stream.horizons),
+    dynamics = cast(ImaginedDomains, imagined.dynamics)
+    remoteness = cdist(dynamics.labels, list(done.plan.change_factors.values())).min(1)
+    remote = np.resize(np.argsort(-remoteness)[: IMAGINED_DOMAINS // 6], IMAGINED_DOMAINS)
+    factors, labels = (
+        jnp.asarray(np.asarray(each)[remote]) for each in (dynamics.factors, dynamics.labels)
+    )
+    trials = replace(
         imagined,
-        (starts, np.full_like(imagined.horizons, horizon)),
+        dynamics=replace(dynamics, factors=factors, labels=labels, starts=starts),
+        horizons=np.full_like(imagined.horizons, horizon),
     )
 
     def imagined_score(index: int) -> tuple[float, int]:
