@@ -110,7 +110,7 @@ def plan_for(model: Model, survey: Survey, visible: np.ndarray, imagined_envs: i
         mechanisms=model.fit.mechanisms,
         factors=jnp.asarray(model.calibration.axes.raw(imagined)),
         labels=jnp.asarray(_slots(model, imagined)),
-        starts=jnp.asarray(np.random.default_rng(0).choice(states, IMAGINED_STARTS)),
+        starts=_starts(survey, anywhere=IMAGINED_STARTS // 2),
         bounds=jnp.asarray([states.min(0) - margin, states.max(0) + margin]),
         actions=actions,
     )
@@ -121,6 +121,15 @@ def plan_for(model: Model, survey: Survey, visible: np.ndarray, imagined_envs: i
     return Plan(view, factors, jax.device_put(stream))
 
 
+def _starts(survey: Survey, anywhere: int) -> Float[Array, "starts states"]:
+    """Real states: so many from `anywhere`, and the rest from where episodes began."""
+    rng, logs = np.random.default_rng(0), survey.states.values()
+    states = np.concatenate([log.observations for log in logs])
+    firsts = states[np.concatenate([log.episode_starts for log in logs])]
+    chosen = rng.choice(states, anywhere), rng.choice(firsts, IMAGINED_STARTS - anywhere)
+    return jnp.asarray(np.concatenate(chosen))
+
+
 def _most_robust(done: Round) -> Network:
     """Of the checkpoints that do about best on the sources, the best far from them."""
     networks, imagined = done.trained.checkpoints, done.plan.imagined
@@ -129,9 +138,7 @@ def _most_robust(done: Round) -> Network:
     if imagined is None or len(good) == 1:
         return done.trained.network
 
-    logs = done.survey.states.values()
-    firsts = np.concatenate([log.observations[log.episode_starts] for log in logs])
-    starts = jnp.asarray(np.random.default_rng(0).choice(firsts, IMAGINED_STARTS))
+    starts = _starts(done.survey, anywhere=0)
     horizon = min(LONGEST_TRIAL, *(domain.horizon for domain in done.domains.values()))
     dynamics = cast(ImaginedDomains, imagined.dynamics)
     remoteness = cdist(dynamics.labels, list(done.plan.change_factors.values())).min(1)

@@ -50,8 +50,10 @@ def _around(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndar
         return start + shares[:, None] * (points[heads[chosen]] - start)
 
     inner = rng.choice(len(gaps), count // 2, p=gaps / gaps.sum())
-    is_end = (np.bincount(tails)[tails] == 1) | (distances.max(1)[tails] == diameter)
-    outer = rng.choice(np.flatnonzero(is_end), count // 3)
+    # A link leads outwards if no point lies beyond its tail.
+    ahead = np.einsum("lpa,la->lp", points - points[tails, None], points[tails] - points[heads])
+    outwards = ahead.max(1) <= np.maximum(ahead.max(1).min(), 0.02 * diameter * gaps)
+    outer = rng.choice(np.flatnonzero(outwards), count // 3)
     farthest = np.clip(REACH * gaps[outer], 0.15 * diameter, 0.5 * diameter)
     mixtures = rng.dirichlet(np.full(len(points), 2 / len(points)), count - len(inner) - len(outer))
     drawn = [
