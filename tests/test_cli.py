@@ -57,6 +57,7 @@ def test_a_printed_preset_is_the_preset(command):
         ("run moving-goal --out out --methods poled", "did you mean 'pooled'?"),
         ("run moving-goal --out out --seeds 0", "seeds: input should be greater"),
         ("run moving-goal --out out --workers 0", "workers must be at least 1"),
+        ("run moving-goal --out out --gpus 1", "--gpus go with --ray"),
         ("report .", "is not the folder of a run"),
     ],
 )

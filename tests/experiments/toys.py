@@ -1,7 +1,10 @@
 """A user's own environment and methods, quick enough to sweep in a test."""
 
+import os
+import signal
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -46,9 +49,13 @@ class Taster:
     steps: int = 10
     overdraft: int = 0
     pause: float = 0.0
+    fuse: str = ""
 
     def fit(self, sources):
         time.sleep(self.pause)
+        if self.fuse and not Path(self.fuse).exists():
+            Path(self.fuse).write_text(__file__)
+            os.kill(os.getpid(), signal.SIGKILL)
         for domain in sources.values():
             domain.collect(self.steps // len(sources), self.seed)
 

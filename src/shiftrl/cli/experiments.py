@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from shiftrl._errors import InputError
+
 INTERRUPTED = 130
 
 
@@ -17,14 +19,26 @@ def run(
     workers: Annotated[
         int | None, Option(metavar="N", help="Local processes; one for each core by default.")
     ] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
+    cpus: Annotated[int, Option(metavar="N", help="With --ray: cores for each cell.")] = 1,
+    gpus: Annotated[float, Option(metavar="X", help="With --ray: GPUs for each cell.")] = 0,
 ) -> None:
     """Run an experiment, and write results.csv and report.html."""
     from shiftrl import experiments
 
+    if ray is None and (cpus, gpus) != (1, 0):
+        raise InputError("--cpus and --gpus go with --ray; local workers use what JAX finds")
+    if ray is not None and workers is not None:
+        raise InputError("--workers counts local processes, and does not go with --ray")
+    pool = (
+        experiments.LocalWorkers(workers)
+        if ray is None
+        else experiments.RayCluster(ray, cpus, gpus)
+    )
     names = None if methods is None else [name.strip() for name in methods.split(",")]
     experiment = experiments.load(spec, seeds=seeds, methods=names)
     try:
-        experiments.run(experiment, out, pool=experiments.LocalWorkers(workers))
+        experiments.run(experiment, out, pool=pool)
     except KeyboardInterrupt:
         typer.echo(f"Stopped. The same command resumes from what is stored in {out}.", err=True)
         raise typer.Exit(INTERRUPTED) from None

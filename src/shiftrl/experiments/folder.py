@@ -67,7 +67,7 @@ class RunFolder:
             raise InputError(f"another run is writing to {path} right now") from None
         with held:
             identities = {method: spec.identity(method) for method in spec.methods}
-            folder = cls(path, spec, _installed_versions(), identities)
+            folder = cls(path, spec, installed_versions(), identities)
             if (path / MANIFEST).is_file():
                 for conflict in folder._conflicts(cls.open(path)):
                     raise InputError(f"{path} holds another run: {conflict}. Choose another folder")
@@ -164,7 +164,7 @@ def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
         yield f"{key} was {was} and is now {now}"
 
 
-def _installed_versions() -> dict[str, str]:
+def installed_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for package in PACKAGES:
         with suppress(metadata.PackageNotFoundError):

@@ -12,6 +12,8 @@ from shiftrl._errors import InputError
 from shiftrl.experiments.jobs import cause_of
 from shiftrl.experiments.text import suggestion
 
+_searched: set[Path] = set()
+
 
 def module_of(reference: str, folders: Sequence[Path]) -> ModuleType:
     """Import the module that `reference` names, from `folders` or from the installed packages."""
@@ -20,6 +22,7 @@ def module_of(reference: str, folders: Sequence[Path]) -> ModuleType:
         raise InputError(f"{name!r} is not a module's name; write my_file:name for my_file.py")
     # The folders stay on the path: the module may import its neighbours later, and workers must.
     sys.path[:0] = [str(folder) for folder in folders if str(folder) not in sys.path]
+    _searched.update(folders)
     invalidate_caches()
     try:
         return import_module(name)
@@ -36,6 +39,22 @@ def resolve(reference: str, folders: Sequence[Path]) -> Any:
             f"{module.__name__} has no function or class {name!r}; {suggestion(name, public)}"
         )
     return getattr(module, name)
+
+
+def own_modules() -> list[Path]:
+    """The files and package folders that have been imported from the user's folders."""
+    specs = [getattr(module, "__spec__", None) for module in list(sys.modules.values())]
+    places = {
+        Path(place)
+        for spec in specs
+        if spec is not None and spec.name != "shiftrl"
+        for place in spec.submodule_search_locations or [spec.origin or ""]
+    }
+    return sorted(
+        place
+        for place in places
+        if place.parent in _searched and (place.is_dir() or place.suffix == ".py")
+    )
 
 
 def checksums(settings: Any) -> dict[str, str]:
