@@ -27,18 +27,29 @@ class Network(eqx.Module):
     def sample(self, features: Features, key: PRNGKeyArray) -> Array:
         """An action with the learner's own kind of randomness."""
 
-    @abstractmethod
     def value(self, features: Features) -> Float[Array, "*batch"]:
         """The discounted return of acting well, in the learner's reward scale."""
+        raise NotImplementedError(f"a {type(self).__name__} keeps no values")
 
-    @abstractmethod
     def rebased(self, matrix: Float[Array, "new old"], offset: Float[Array, " old"]) -> Self:
         """This function on new features, given that the old are `new @ matrix + offset`."""
+        raise NotImplementedError(f"a {type(self).__name__} cannot change its features")
+
+
+class Body(eqx.Module):
+    """The layers of a network."""
+
+    @abstractmethod
+    def __call__(self, inputs: Features) -> Float[Array, "*batch outputs"]: ...
+
+    def rebased(self, matrix: Float[Array, "new old"], offset: Float[Array, " old"]) -> Self:
+        """As `Network.rebased`."""
+        raise NotImplementedError(f"a {type(self).__name__} cannot change its features")
 
 
 @final
 @stored
-class MLP(eqx.Module):
+class MLP(Body):
     """Hidden layers with layer norm and ReLU. Without the norm, Q-learning often diverges."""
 
     weights: list[Array]
@@ -80,7 +91,7 @@ class MLP(eqx.Module):
 class QNetwork(Network):
     """Duelling action values: one output for the state, and one advantage for each action."""
 
-    body: MLP
+    body: Body
 
     @classmethod
     def new(

@@ -1,5 +1,6 @@
 """PQN: Q(λ) on parallel environments, with no replay and no target network (Gallici, 2025)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import final
 
@@ -48,7 +49,12 @@ class PQN(Learner):
         return Dithered(state.network, epsilon, actions, self.persistence)
 
     def update(
-        self, state: LearnerState, experience: Experience, progress: Array, key: PRNGKeyArray
+        self,
+        state: LearnerState,
+        experience: Experience,
+        progress: Array,
+        key: PRNGKeyArray,
+        penalty: Callable[[QNetwork], Array | float] = lambda network: 0.0,
     ) -> LearnerState:
         rate = self.learning_rate * anneal(1.0, 0.05, progress)
         next_values = state.network(experience.features[1:])
@@ -70,7 +76,8 @@ class PQN(Learner):
 
         def loss(network: QNetwork, batch: PyTree) -> Array:
             features, actions, targets, valid = batch
-            return jnp.mean(valid * optax.huber_loss(network.chosen(features, actions), targets))
+            errors = optax.huber_loss(network.chosen(features, actions), targets)
+            return jnp.mean(valid * errors) + penalty(network)
 
         def descend(state: LearnerState, chosen: Array) -> tuple[LearnerState, None]:
             gradients = jax.grad(loss)(state.network, [values[chosen] for values in rows])

@@ -68,14 +68,15 @@ def train(
     steps: int,
     seed: int,
     network: Network | None = None,
+    state: LearnerState | None = None,
     extra: CompiledStream | None = None,
     schedule: tuple[float, float] = (0.0, 1.0),
     checkpoints: int = 10,
 ) -> Trained:
     """Train one network on all of `domains`, and keep the checkpoint that does best on them.
 
-    `network` is where to start, `extra` is experience that costs the domains nothing, and
-    `schedule` is the stretch of the learner's exploration and learning-rate schedules to cover.
+    `network`, or a whole `state`, is where to start. `extra` is experience that costs the domains
+    nothing, and `schedule` is the stretch of the learner's schedules to cover.
     """
     actions = domains[0].interface.actions
     envs = max(learner.envs, len(domains))
@@ -88,10 +89,11 @@ def train(
         testing = stack.enter_context(closing(open_stream(domains, view, contexts, tests)))
         streams = (real,) if extra is None else (real, extra)
         runs = tuple(stream.start(seed, staggered=True) for stream in streams)
-        features = _feature_count(view, runs[0], contexts)
-        if network is None:
-            network = learner.new_network(features, actions, np.random.default_rng(seed))
-        state = _start(learner, network, features, actions)
+        if state is None:
+            features = _feature_count(view, runs[0], contexts)
+            if network is None:
+                network = learner.new_network(features, actions, np.random.default_rng(seed))
+            state = _start(learner, network, features, actions)
         loop = _Loop(state, runs, jnp.asarray(np.zeros(envs, np.int32)), key_of(seed))
         advance = _advance_compiled if isinstance(real, CompiledStream) else _advance_hosted
 
