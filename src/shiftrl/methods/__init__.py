@@ -15,6 +15,12 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "adarl-no-masks": ("adarl:AdaRL", {"masks": False}),
     "oracle": ("oracle:Oracle", {}),
     "pooled": ("pooled:Pooled", {}),
+    "cavia": ("cavia:CAVIA", {}),
+    "pearl": ("pearl:PEARL", {}),
+    "mql": ("mql:MQL", {}),
+    "pnn": ("pnn:PNN", {}),
+    "psm": ("psm:PSM", {}),
+    "history": ("history:History", {}),
 }
 """Each built-in method's class, and the settings that its name stands for."""
 

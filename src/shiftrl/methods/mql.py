@@ -1,0 +1,200 @@
+"""Meta-Q-Learning (Fakoor et al., 2020).
+
+Meta-training is plain multi-task Q-learning, with a recurrent summary of the latest transitions
+as context. Adapting trains on the target's data, then on the sources' replay weighted by how much
+each row resembles the target, always near the meta-trained weights.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PyTree
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from shiftrl._storage import stored
+from shiftrl.control.dqn import DQN, double_q_loss
+from shiftrl.control.learner import RewardScale, adam_step, start_adam
+from shiftrl.control.networks import MLP, Body, Features, QNetwork
+from shiftrl.control.policy import Policy
+from shiftrl.control.replay import Transitions, multi_step
+from shiftrl.control.streams import Experience
+from shiftrl.control.training import train
+from shiftrl.data.domain import Domain, SimulatedDomain
+from shiftrl.methods.method import Method
+from shiftrl.methods.recall import RecallView
+from shiftrl.methods.scouting import require_positive, scout
+from shiftrl.methods.targets import Senses, allowance
+
+REPLAY_NUMBERS = 25_000_000
+KEPT_ROWS = 8_000
+BATCH_SIZE = 128
+EXPLORATION = 0.2
+TARGET_ROWS_PER_UPDATE = 10
+CLASSIFIER_RIDGE = 0.01
+LARGEST_ODDS = 2.0
+
+
+@final
+@stored
+class RecurrentBody(Body):
+    """A GRU sums up the window of transitions, and an MLP reads that beside the state."""
+
+    reading: MLP
+    recurrence: MLP
+    head: MLP
+    window: int = eqx.field(static=True)
+
+    def context(self, features: Features) -> Float[Array, "*batch context"]:
+        width, size = len(self.reading.weights[0]), len(self.recurrence.weights[0])
+        past = features[..., -self.window * width :].reshape(-1, self.window, width)
+
+        def step(hidden: Array, read: Array) -> tuple[Array, None]:
+            carried = self.recurrence(hidden)
+            gates = jax.nn.sigmoid(read[:, size:] + carried[:, size:])
+            reset, keep = jnp.split(gates, 2, -1)
+            proposed = jnp.tanh(read[:, :size] + reset * carried[:, :size])
+            return proposed + keep * (hidden - proposed), None
+
+        blank = jnp.zeros((len(past), size))
+        hidden, _ = jax.lax.scan(step, blank, self.reading(past.swapaxes(0, 1)), unroll=4)
+        return hidden.reshape(*features.shape[:-1], size)
+
+    def __call__(self, inputs: Features) -> Array:
+        states = inputs[..., : -self.window * len(self.reading.weights[0])]
+        return self.head(jnp.concatenate([states, self.context(inputs)], -1))
+
+
+class Propensity(NamedTuple):
+    """How much likelier each source row is under the target, β, and the normalised ESS of that."""
+
+    odds: Float[np.ndarray, " rows"]
+    effective_sample_size: float
+
+
+def propensity(
+    sources: Float[np.ndarray, "rows context"], target: Float[np.ndarray, "others context"]
+) -> Propensity:
+    """Fit a logistic classifier in which the two sets weigh the same, and take its odds."""
+    rows = np.concatenate([sources, target], dtype=float)
+    rows = np.column_stack([rows - rows.mean(0), np.ones(len(rows))])
+    counts = [len(sources), len(target)]
+    signs, weights = np.repeat([-1.0, 1.0], counts), np.repeat(0.5 / np.array(counts), counts)
+
+    def loss(slopes: np.ndarray) -> tuple[float, np.ndarray]:
+        margins = signs * (rows @ slopes)
+        value = weights @ np.logaddexp(0, -margins) + CLASSIFIER_RIDGE * slopes @ slopes / 2
+        return value, CLASSIFIER_RIDGE * slopes - (weights * signs * expit(-margins)) @ rows
+
+    slopes = minimize(loss, np.zeros(rows.shape[1]), jac=True, method="L-BFGS-B").x
+    odds = np.exp(rows[: len(sources)] @ slopes)
+    return Propensity(np.minimum(odds, LARGEST_ODDS), odds.mean() ** 2 / np.mean(odds**2))
+
+
+@final
+@stored
+@dataclass(kw_only=True, eq=False)
+class MQL(Method):
+    """The context sums up the last `window` transitions in `context_size` numbers.
+
+    Its policy needs `state` and `reward` in each call of `predict`.
+    """
+
+    window: int = 4
+    context_size: int = 16
+    learning_rate: float = 2e-3
+    adaptation_rate: float = 1e-4
+    replay_updates: int = 100
+    senses: Senses = field(init=False, repr=False)
+    view: RecallView = field(init=False, repr=False)
+    network: QNetwork = field(init=False, repr=False)
+    replay: tuple[np.ndarray, ...] = field(init=False, repr=False)
+
+    def _fit(self, sources: dict[str, Domain]) -> None:
+        require_positive(
+            self, "window", "context_size", "learning_rate", "adaptation_rate", "replay_updates"
+        )
+        scouting = scout(self, sources)
+        self.senses, self.view = scouting.senses, RecallView.of(scouting, self.window)
+        states, size, rng = self.senses.states, self.context_size, np.random.default_rng(self.seed)
+        body = RecurrentBody(
+            MLP([self.view.width, 3 * size], rng),
+            MLP([size, 3 * size], rng),
+            MLP([states + size, *DQN.hidden, 1 + self.senses.actions.count], rng),
+            self.window,
+        )
+        room = REPLAY_NUMBERS // (2 * (states + self.window * self.view.width))
+        capacity = int(np.clip(room, KEPT_ROWS, DQN.capacity))
+        trained = train(
+            DQN(capacity=capacity, updates=6, learning_rate=self.learning_rate),
+            scouting.domains,
+            self.view,
+            scouting.contexts(),
+            self.senses.reward_scale,
+            steps=scouting.left,
+            seed=self.seed + 3,
+            network=QNetwork(body),
+        )
+        assert isinstance(trained.network, QNetwork)
+        self.network, self.curve = trained.network, scouting.continued(trained.curve)
+        *_, replay = trained.state.rest
+        kept = rng.permutation(min(int(replay.added), capacity))[:KEPT_ROWS]
+        self.replay = tuple(np.asarray(column)[kept] for column in replay.rows)
+
+    def _adapt(self, target: Domain) -> Policy:
+        senses = self.senses
+        if isinstance(target, SimulatedDomain):
+            unadapted = senses.policy(self.view, senses.context(), self.network)
+            data = senses.explore(target, unadapted, EXPLORATION, allowance(target), self.seed)
+        else:
+            data = senses.read(target, self.seed)
+        context = senses.context(data)
+        seen = senses.relive(data, self.view, context, DQN.rollout_length)
+        rows, valid = jax.device_get(_rows(seen, senses.reward_scale))
+        new, old = jax.tree.map(lambda column: column[valid], rows), Transitions(*self.replay)
+
+        odds, effective_sample_size = propensity(self._contexts(old), self._contexts(new))
+        stages = [
+            (new, np.ones(len(data)), len(data) // TARGET_ROWS_PER_UPDATE + 1),
+            (old, odds, self.replay_updates),
+        ]
+        rng = np.random.default_rng(self.seed)
+        state = self.network, self.network, _start_adam(self.network)
+        for rows, weights, updates in stages:
+            for chosen in rng.integers(len(weights), size=(updates, BATCH_SIZE)):
+                batch = Transitions(*(column[chosen] for column in rows)), weights[chosen]
+                pull = float(1 - effective_sample_size)
+                state = _proximal_step(state, self.network, *batch, pull, self.adaptation_rate)
+        return senses.policy(self.view, context, state[0])
+
+    def _contexts(self, rows: Transitions) -> np.ndarray:
+        return np.asarray(_contexts(self.network.body, rows.features))
+
+
+_contexts: Any = jax.jit(RecurrentBody.context)
+_start_adam = jax.jit(start_adam)
+
+
+@jax.jit
+def _rows(seen: Experience, reward_scale: RewardScale) -> tuple[Transitions, Array]:
+    return multi_step(reward_scale.apply(seen, DQN.discount), DQN.discount, DQN.lookahead)
+
+
+@jax.jit
+def _proximal_step(
+    state: PyTree, anchor: QNetwork, batch: Transitions, weights: Array, pull: float, rate: float
+) -> PyTree:
+    network, target, moments = state
+
+    def loss(network: QNetwork) -> Array:
+        errors = jax.vmap(double_q_loss, (None, None, 0))(network, target, batch)
+        distance = optax.tree.norm(optax.tree.sub(network, anchor), squared=True)
+        return jnp.mean(weights * errors) + pull * distance / 2
+
+    network, moments = adam_step(network, jax.grad(loss)(network), moments, rate)
+    return network, optax.incremental_update(network, target, DQN.target_rate), moments

@@ -1,0 +1,238 @@
+"""Progressive neural networks (Rusu et al., 2016).
+
+Each task gets a column of its own. Earlier columns are frozen, and every layer of a new column
+also reads their previous layer. The frozen columns live in the view, where no gradient reaches.
+"""
+
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from shiftrl._errors import DivergedError
+from shiftrl._storage import stored
+from shiftrl.control.dqn import DQN
+from shiftrl.control.episodes import key_of
+from shiftrl.control.learner import LearnerState, RewardScale
+from shiftrl.control.networks import MLP, Body, Features, QNetwork
+from shiftrl.control.policy import Policy
+from shiftrl.control.pqn import PQN
+from shiftrl.control.streams import Experience, charge, open_stream
+from shiftrl.control.training import train
+from shiftrl.control.views import Step, View
+from shiftrl.data.domain import DEFAULT_BUDGET, Domain, SimulatedDomain
+from shiftrl.data.spaces import Actions
+from shiftrl.methods.method import Method
+from shiftrl.methods.scouting import require_positive, scout
+from shiftrl.methods.survey import Context, StateView
+from shiftrl.methods.targets import Senses, allowance
+
+WIDTH = 64
+ADAPTER_WIDTH = 16
+LATERAL_GAIN = 0.25
+"""Hundreds of frozen units feed the output. At full weight, each Adam step would jolt it."""
+
+TARGET_LEARNER = DQN(envs=8, capacity=20_000, batch_size=64, updates=16)
+
+
+@final
+@stored
+class Column(Body):
+    """Two hidden layers and a head. It reads a state, then both layers of all frozen columns."""
+
+    first: MLP
+    second: MLP
+    head: MLP
+    adapter_gain: Float[Array, ""]
+    adapter_in: Float[Array, "frozen adapter"]
+    adapter_out: MLP
+    lateral: Float[Array, "frozen outputs"]
+
+    @classmethod
+    def new(cls, senses: Senses, slots: int, filled: int, rng: np.random.Generator) -> "Column":
+        """A column that reads the first `filled` columns. Its weights on the others stay zero."""
+        outputs = 1 + senses.actions.count
+        adapter: Any = np.zeros((slots * WIDTH, ADAPTER_WIDTH), np.float32)
+        read = filled * WIDTH
+        adapter[:read] = rng.uniform(-1, 1, (read, ADAPTER_WIDTH)) / max(read, 1) ** 0.5
+        gain: Any = np.ones((), np.float32)
+        lateral: Any = np.zeros((slots * WIDTH, outputs), np.float32)
+        first, second, head, adapter_out = (
+            MLP(sizes, rng)
+            for sizes in [
+                (senses.states, WIDTH), (WIDTH, WIDTH), (WIDTH, outputs), (ADAPTER_WIDTH, WIDTH)
+            ]
+        )  # fmt: skip
+        return cls(first, second, head, gain, adapter, adapter_out, lateral)
+
+    def lower(self, states: Array) -> Array:
+        return _activate(self.first(states))
+
+    def upper(self, lower: Array, frozen_lower: Array) -> Array:
+        adapted = jax.nn.relu(self.adapter_gain * (frozen_lower @ self.adapter_in))
+        return _activate(self.second(lower) + self.adapter_out(adapted))
+
+    def __call__(self, inputs: Features) -> Array:
+        frozen = len(self.lateral)
+        states, frozen_lower, frozen_upper = jnp.split(
+            inputs, inputs.shape[-1] - np.array([2 * frozen, frozen]), -1
+        )
+        own = self.head(self.upper(self.lower(states), frozen_lower))
+        return own + LATERAL_GAIN * (frozen_upper @ self.lateral)
+
+
+@final
+@stored
+class FrozenColumns(View):
+    """The state, then both hidden layers of every column. A column of zeros is not yet filled."""
+
+    present: StateView
+    stacked: Column
+
+    def __len__(self) -> int:
+        return len(self.stacked.lateral)
+
+    def column(self, index: int) -> Column:
+        return jax.tree.map(lambda rows: rows[index], self.stacked)
+
+    def holding(self, index: int, column: Body) -> "FrozenColumns":
+        def put(rows: np.ndarray, row: np.ndarray) -> np.ndarray:
+            return np.concatenate([rows[:index], row[None], rows[index + 1 :]])
+
+        return FrozenColumns(self.present, jax.tree.map(put, self.stacked, column))
+
+    def blank(self) -> PyTree:
+        return self.present.blank()
+
+    def __call__(self, memory: PyTree, step: Step, context: Context) -> tuple[PyTree, Array]:
+        memory, state = self.present(memory, step, context)
+        lower = jax.vmap(Column.lower, (0, None))(self.stacked, state)
+        upper = jax.vmap(Column.upper, (0, 0, None))(self.stacked, lower, lower.ravel())
+        return memory, jnp.concatenate([state, lower.ravel(), upper.ravel()])
+
+
+@final
+@stored
+@dataclass(kw_only=True, eq=False)
+class PNN(Method):
+    """Trains the sources' columns in turn, and a new column in each target.
+
+    The cost grows with the square of the columns, so sources beyond `most_columns` share them.
+    """
+
+    most_columns: int = 8
+    adaptation_rate: float = 1e-3
+    senses: Senses = field(init=False, repr=False)
+    columns: FrozenColumns = field(init=False, repr=False)
+
+    def _fit(self, sources: dict[str, Domain]) -> None:
+        require_positive(self, "most_columns", "adaptation_rate")
+        scouting = scout(self, sources)
+        senses, rng = scouting.senses, np.random.default_rng(self.seed)
+        count = min(len(scouting.domains), self.most_columns)
+        shapes = Column.new(senses, count, 0, rng)
+        empty = jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), np.float32), shapes)
+        columns = FrozenColumns(senses.view, empty)
+        for index, group in enumerate(np.array_split(np.arange(len(scouting.domains)), count)):
+            trained = train(
+                PQN(),
+                [scouting.domains[member] for member in group],
+                columns,
+                jax.tree.map(partial(np.take, indices=group, axis=0), scouting.contexts()),
+                senses.reward_scale,
+                steps=max(1, scouting.left // count),
+                seed=self.seed + 3 + index,
+                network=QNetwork(Column.new(senses, count, index, rng)),
+                checkpoints=2,
+            )
+            assert isinstance(trained.network, QNetwork)
+            columns = columns.holding(index, trained.network.body)
+        self.senses, self.columns = senses, columns
+
+    def _adapt(self, target: Domain) -> Policy:
+        senses = self.senses
+        learner = replace(TARGET_LEARNER, learning_rate=self.adaptation_rate)
+        total = allowance(target)
+        if isinstance(target, SimulatedDomain):
+            data = target.collect(min(total, DEFAULT_BUDGET), self.seed)
+        else:
+            data = senses.read(target, self.seed)
+        context = senses.context(data)
+        seen = senses.relive(data, self.columns, context, learner.rollout_length)
+        rng = np.random.default_rng(self.seed)
+        parts = _side_by_side(seen, learner.envs, rng)
+
+        network = QNetwork(self._new_column(rng))
+        state = _start(learner, network, seen.features.shape[-1], senses.actions)
+        each = learner.envs * learner.rollout_length
+        rollouts = (total - len(data)) // each if isinstance(target, SimulatedDomain) else 0
+        schedule = np.linspace(0, 1, len(parts) + rollouts + 1, dtype=np.float32)[1:]
+
+        def learn(state: LearnerState, experience: Experience, index: int) -> LearnerState:
+            key = key_of(self.seed, index, 0)
+            return _update(learner, state, experience, senses.reward_scale, schedule[index], key)
+
+        for index, part in enumerate(parts):
+            state = learn(state, part, index)
+        if isinstance(target, SimulatedDomain) and rollouts:
+            contexts = jax.tree.map(lambda leaf: np.asarray(leaf)[None], context)
+            with closing(open_stream([target], self.columns, contexts, learner.envs)) as stream:
+                run = stream.start(self.seed + 1, staggered=True)
+                for index in range(len(parts), len(schedule)):
+                    behaviour = learner.behaviour(state, senses.actions, schedule[index])
+                    key = key_of(self.seed, index, 1)
+                    run, experience = stream.rollout(run, behaviour, key, learner.rollout_length)
+                    charge([target], np.asarray(experience.valid).sum(0))
+                    state = learn(state, experience, index)
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.network)):
+            raise DivergedError("the target's column diverged: its weights are no longer finite")
+        return senses.policy(self.columns, context, state.network)
+
+    def _new_column(self, rng: np.random.Generator) -> Column:
+        """A column whose lateral weights make it start as the mean of the frozen ones."""
+        count, frozen = len(self.columns), self.columns.stacked
+        (heads,), (biases,) = frozen.head.weights, frozen.head.biases
+        lateral = (frozen.lateral.sum(0) + np.concatenate(heads) / LATERAL_GAIN) / count
+        return eqx.tree_at(
+            lambda column: (column.lateral, column.head.weights[0], column.head.biases[0]),
+            Column.new(self.senses, count, count, rng),
+            (lateral, np.zeros_like(heads[0]), biases.mean(0)),
+        )
+
+
+def _activate(values: Array) -> Array:
+    return jax.nn.relu(jax.nn.standardize(values))
+
+
+def _side_by_side(seen: Experience, envs: int, rng: np.random.Generator) -> list[Experience]:
+    """The rollouts of `seen` in random order, `envs` at a time. Padding is not valid."""
+    count = seen.valid.shape[1]
+    order = np.append(rng.permutation(count), np.full(-count % envs, -1)).reshape(-1, envs)
+    parts = [jax.tree.map(partial(np.take, indices=chosen, axis=1), seen) for chosen in order]
+    return [
+        part._replace(valid=part.valid & (chosen >= 0))
+        for part, chosen in zip(parts, order, strict=True)
+    ]
+
+
+@partial(jax.jit, static_argnums=(0, 2, 3))
+def _start(learner: DQN, network: QNetwork, features: int, actions: Actions) -> LearnerState:
+    return learner.start(network, features, actions)
+
+
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _update(
+    learner: DQN,
+    state: LearnerState,
+    experience: Experience,
+    reward_scale: RewardScale,
+    progress: Array,
+    key: Array,
+) -> LearnerState:
+    return learner.update(state, reward_scale.apply(experience, learner.discount), progress, key)

@@ -1,0 +1,236 @@
+"""Policy similarity embeddings (Agarwal et al., 2021).
+
+Two states are close if the optimal policy acts alike from them, now and later. A contrastive loss
+pulls each state's embedding towards that of its nearest match in another domain, so that the one
+pooled policy ignores whatever differs between matches. It draws nothing from the target.
+"""
+
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from shiftrl._errors import InputError
+from shiftrl._storage import stored
+from shiftrl.control.behaviour import Behaviour, Dithered
+from shiftrl.control.episodes import key_of
+from shiftrl.control.learner import Learner, LearnerState, start_adam
+from shiftrl.control.networks import MLP, Body, Features, Network, QNetwork
+from shiftrl.control.policy import Policy
+from shiftrl.control.pqn import PQN
+from shiftrl.control.streams import Experience, charge, open_stream
+from shiftrl.control.training import TEST_EPISODES, train
+from shiftrl.data.domain import Domain, SimulatedDomain
+from shiftrl.data.spaces import Actions
+from shiftrl.methods.method import Method
+from shiftrl.methods.rounds import FIRST_ROUND, Plan, Round, second_round
+from shiftrl.methods.scouting import require_positive, scout
+
+TEACHER_SHARE = 1 / 3
+MOST_DOMAINS = 16
+TRAJECTORY_LENGTH = 100
+PAIRS = 256
+PAIRS_PER_UPDATE = 2
+COMPARED_STATES = 32
+INVERSE_TEMPERATURE = 10.0
+ENDED = -1
+
+
+class Pairs(NamedTuple):
+    """States from two domains' optimal trajectories, and the similarity Γ of each to each."""
+
+    states: Float[Array, "*pairs rows states"]
+    others: Float[Array, "*pairs columns states"]
+    similarity: Float[Array, "*pairs rows columns"]
+    compared: Bool[Array, "*pairs rows columns"]
+
+
+def policy_distances(
+    actions: Int[np.ndarray, "*pairs rows"], others: Int[np.ndarray, "*pairs columns"], gamma: float
+) -> Float[np.ndarray, "*pairs rows columns"]:
+    """The fixed point of d(x, y) = [the actions differ] + γ d(x′, y′) along two trajectories.
+
+    Each trajectory's last state is its own successor.
+    """
+    differ = (actions[..., :, None] != others[..., None, :]).astype(float)
+    distances = differ.copy()
+    distances[..., -1, -1] /= 1 - gamma
+    rows, columns = differ.shape[-2:]
+    for column in reversed(range(columns - 1)):
+        distances[..., -1, column] += gamma * distances[..., -1, column + 1]
+    onward = np.minimum(np.arange(columns) + 1, columns - 1)
+    for row in reversed(range(rows - 1)):
+        distances[..., row, :] += gamma * distances[..., row + 1, onward]
+    return distances
+
+
+def contrastive_loss(
+    embedded: Float[Array, "rows size"],
+    others: Float[Array, "columns size"],
+    similarity: Float[Array, "rows columns"],
+    compared: Bool[Array, "rows columns"],
+) -> Array:
+    """The paper's equation 4: each column's most similar row is its positive, weighted by Γ.
+
+    The other rows are its negatives, weighted by 1 − Γ. Each column then counts by its positive's
+    Γ, because a learned policy gives many states no true match.
+    """
+    scores = INVERSE_TEMPERATURE * _unit(embedded) @ _unit(others).T
+    nearest = jnp.argmax(jnp.where(compared, similarity, -1), 0)
+    positive = jnp.arange(len(embedded))[:, None] == nearest
+    weights = jnp.where(positive, similarity + 1e-8, (1 - similarity) * compared)
+    terms = weights * jnp.exp(scores)
+    losses = jnp.log(terms.sum(0)) - jnp.log(jnp.sum(terms * positive, 0))
+    trust = jnp.max(similarity * compared, 0)
+    return jnp.sum(losses * trust) / jnp.maximum(compared.any(0).sum(), 1)
+
+
+@final
+@stored
+class EmbeddingBody(Body):
+    """The advantages are linear in the embedding's rectified units.
+
+    The state's value has layers of its own, since states that act alike may be worth different
+    amounts.
+    """
+
+    torso: MLP
+    head: MLP
+    value: MLP
+
+    def embed(self, inputs: Features) -> Array:
+        return jax.nn.standardize(self.torso(inputs))
+
+    def __call__(self, inputs: Features) -> Array:
+        advantages = self.head(jax.nn.relu(self.embed(inputs)))
+        return jnp.concatenate([self.value(inputs), advantages], -1)
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class ContrastivePQN(Learner):
+    """PQN with the contrastive loss added. Its state also holds the loss's weight and pairs."""
+
+    base: PQN = field(default_factory=PQN)
+
+    def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> QNetwork:
+        hidden = self.base.hidden
+        torso, head = MLP([features, *hidden], rng), MLP([hidden[-1], actions.count], rng)
+        return QNetwork(EmbeddingBody(torso, head, MLP([features, *hidden, 1], rng)))
+
+    def start(self, network: Network, features: int, actions: Actions) -> LearnerState:
+        return LearnerState(network, (jax.jit(start_adam)(network),))
+
+    def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> Behaviour:
+        return self.base.behaviour(state, actions, progress)
+
+    def update(
+        self, state: LearnerState, experience: Experience, progress: Array, key: PRNGKeyArray
+    ) -> LearnerState:
+        moments, weight, pairs = state.rest
+        pair_key, key = jax.random.split(key)
+        chosen = jax.random.randint(pair_key, PAIRS_PER_UPDATE, 0, PAIRS)
+        states, others, *matching = (column[chosen] for column in pairs)
+
+        def penalty(network: Any) -> Array:
+            embedded = network.body.embed(jnp.stack([states, others]))
+            return weight * jax.vmap(contrastive_loss)(*embedded, *matching).mean()
+
+        network, moments = self.base.update(
+            LearnerState(state.network, moments), experience, progress, key, penalty
+        )
+        return LearnerState(network, (moments, weight, pairs))
+
+
+@final
+@stored
+@dataclass(kw_only=True, eq=False)
+class PSM(Method):
+    """The similarity is Γ = exp(−d / `kernel_width`), and `metric_discount` is the γ within d."""
+
+    contrastive_weight: float = 0.01
+    metric_discount: float = 0.8
+    kernel_width: float = 1.0
+    policy: Policy = field(init=False, repr=False)
+
+    def _fit(self, sources: dict[str, Domain]) -> None:
+        require_positive(self, "contrastive_weight", "kernel_width")
+        if not 0 <= self.metric_discount < 1:
+            raise InputError(f"metric_discount must be from 0 to below 1, got {self.metric_discount}")
+        if sum(isinstance(source, SimulatedDomain) for source in sources.values()) == 1:
+            raise InputError("PSM compares behaviour in two or more environments, but got one")
+        scouting = scout(self, sources, pooled=True)
+        senses, rng = scouting.senses, np.random.default_rng(self.seed)
+        plan = Plan(senses.view, scouting.scout.plan.change_factors)
+        steps = round(TEACHER_SHARE * scouting.left / (1 - FIRST_ROUND))
+        teacher = second_round(scouting.scout, plan, steps, self.seed)
+        states, actions = _optimal_trajectories(teacher, rng, self.seed + 2)
+        scouting = scouting.after(teacher.trained.curve.steps[-1] - scouting.spent + actions.size)
+        pairs = self._pairs(states, actions, rng)
+
+        learner = ContrastivePQN()
+        network = learner.new_network(senses.states, senses.actions, rng)
+        network, rest = learner.start(network, senses.states, senses.actions)
+        trained = train(
+            learner,
+            scouting.domains,
+            senses.view,
+            scouting.contexts(),
+            senses.reward_scale,
+            steps=scouting.left,
+            seed=self.seed + 5,
+            state=LearnerState(network, (*rest, np.float32(self.contrastive_weight), pairs)),
+        )
+        self.policy = senses.policy(senses.view, senses.context(), trained.network)
+        self.curve = scouting.continued(trained.curve)
+
+    def _adapt(self, target: Domain) -> Policy:
+        return self.policy
+
+    def _pairs(self, states: Any, actions: np.ndarray, rng: np.random.Generator) -> Pairs:
+        """Stretches of trajectories that began alike in two different domains."""
+        domains, episodes, _ = actions.shape
+        one, episode = rng.integers(domains, size=PAIRS), rng.integers(episodes, size=PAIRS)
+        other = (one + rng.integers(1, domains, size=PAIRS)) % domains
+        left, right = actions[one, episode], actions[other, episode]
+        distances = policy_distances(left, right, self.metric_discount)
+
+        # The last states are left out: their distances would depend on what was not recorded.
+        shorter = np.minimum((left != ENDED).sum(1), (right != ENDED).sum(1))
+        latest = np.clip(shorter, COMPARED_STATES, 2 * COMPARED_STATES) - COMPARED_STATES
+        times = rng.integers(latest + 1)[:, None] + np.arange(COMPARED_STATES)
+        pair = np.arange(PAIRS)[:, None]
+        distances = distances[pair[..., None], times[:, :, None], times[:, None, :]]
+        return Pairs(
+            states[one, episode][pair, times],
+            states[other, episode][pair, times],
+            np.exp(-distances / self.kernel_width).astype(np.float32),
+            (left[pair, times] != ENDED)[:, :, None] & (right[pair, times] != ENDED)[:, None, :],
+        )
+
+
+def _optimal_trajectories(
+    teacher: Round, rng: np.random.Generator, seed: int
+) -> tuple[Float[np.ndarray, "domains episodes time states"], np.ndarray]:
+    """The teacher's greedy states and actions. One seed starts the episodes of every domain."""
+    view, names = teacher.plan.view, list(teacher.domains)
+    greedy = Dithered(teacher.trained.network, 0.0, teacher.survey.interface.actions)
+    states, actions = [], []
+    for name in (names[index] for index in rng.permutation(len(names))[:MOST_DOMAINS]):
+        domains = [teacher.domains[name]]
+        contexts = teacher.survey.contexts([name], teacher.plan.change_factors[name][None])
+        with closing(open_stream(domains, view, contexts, TEST_EPISODES)) as stream:
+            _, rows = stream.rollout(stream.start(seed), greedy, key_of(seed), TRAJECTORY_LENGTH)
+        valid = np.asarray(rows.valid)
+        charge(domains, valid.sum(0))
+        states.append(np.asarray(rows.features)[:-1, :, : len(view.centre)].swapaxes(0, 1))
+        actions.append(np.where(np.logical_and.accumulate(valid), rows.actions, ENDED).T)
+    return np.array(states), np.array(actions)
+
+
+def _unit(vectors: Array) -> Array:
+    return vectors * jax.lax.rsqrt(jnp.sum(vectors**2, -1, keepdims=True) + 1e-8)

@@ -1,0 +1,61 @@
+from functools import cache, partial
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from shiftrl.control.episodes import evaluate
+from shiftrl.data.domain import SimulatedDomain
+from shiftrl.methods import make_method
+
+
+class Bandit(gymnasium.Env):
+    """Ten pulls of the arms −1, 0 and 1. Only `best` pays, and the observation is noise."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Discrete(3, start=-1)
+
+    def __init__(self, best):
+        self.best = best
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.pulls = 0
+        return self._observe(), {}
+
+    def step(self, action):
+        assert action in (-1, 0, 1)
+        self.pulls += 1
+        return self._observe(), float(action == self.best), False, self.pulls == 10, {}
+
+    def _observe(self):
+        return np.array([self.np_random.random()], np.float32)
+
+
+@pytest.fixture(scope="session")
+def bandit():
+    """The function that makes the bandit with a given best arm."""
+    return lambda best: partial(Bandit, best)
+
+
+@pytest.fixture(scope="session")
+def bandits(bandit):
+    return {"left": bandit(-1), "right": bandit(1)}
+
+
+@pytest.fixture(scope="session")
+def fitted(bandits):
+    """Each method, fitted once on two bandits with opposite best arms."""
+    return cache(lambda name: make_method(name, steps=60_000).fit(bandits))
+
+
+@pytest.fixture(scope="session")
+def score():
+    """A policy's mean return, out of 10 on a bandit."""
+    return lambda policy, make: evaluate(policy, SimulatedDomain(make), episodes=24).mean()
+
+
+@pytest.fixture(autouse=True)
+def short_survey(monkeypatch):
+    monkeypatch.setattr("shiftrl.methods.survey.RANDOM_STEPS", 2000)
