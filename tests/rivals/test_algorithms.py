@@ -173,11 +173,15 @@ def test_a_log_is_relived_as_the_policy_would_have_lived_it(fitted, bandit):
             first = Step(log.observations[row], 0, 0.0, True)
             memory, features = watch(method.view, memory, first, context)
         before.append(features)
-        step = Step(log.next_observations[row], int(log.actions[row]) + 1, float(log.rewards[row]), False)
+        step = Step(
+            log.next_observations[row], int(log.actions[row]) + 1, float(log.rewards[row]), False
+        )
         memory, features = watch(method.view, memory, step, context)
         after.append(features)
 
-    seen = jax.tree.map(lambda it: it.swapaxes(0, 1), method.senses.relive(log, method.view, context, 8))
+    seen = jax.tree.map(
+        lambda it: it.swapaxes(0, 1), method.senses.relive(log, method.view, context, 8)
+    )
     np.testing.assert_allclose(seen.features[:, :-1][seen.valid], before, atol=1e-5)
     np.testing.assert_allclose(seen.features[:, 1:][seen.valid], after, atol=1e-5)
     np.testing.assert_array_equal(seen.rewards[seen.valid], log.rewards)

@@ -111,7 +111,9 @@ class CAVIA(Method):
 
         with ExitStack() as stack:
             inner, outer, testing = (
-                stack.enter_context(closing(open_stream(some, senses.view, scouting.contexts(), tasks)))
+                stack.enter_context(
+                    closing(open_stream(some, senses.view, scouting.contexts(), tasks))
+                )
                 for some in ([self._cut_short(one) for one in domains], domains, domains)
             )
             inner_run, outer_run = inner.start(self.seed + 3), outer.start(self.seed + 4, True)

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import final
 
 from shiftrl._storage import stored
+from shiftrl.control.dqn import DQN
 from shiftrl.control.learner import Learner
 from shiftrl.control.policy import Policy
-from shiftrl.control.pqn import PQN
 from shiftrl.control.training import train
 from shiftrl.data.domain import Domain
 from shiftrl.methods.method import Method
@@ -32,7 +32,7 @@ class History(Method):
         scouting = scout(self, sources, pooled=True)
         senses, view = scouting.senses, RecallView.of(scouting, self.window)
         trained = train(
-            self.learner or PQN(),
+            self.learner or DQN(capacity=view.capacity, learning_rate=2e-3),
             scouting.domains,
             view,
             scouting.contexts(),

@@ -31,7 +31,6 @@ from shiftrl.methods.recall import RecallView
 from shiftrl.methods.scouting import require_positive, scout
 from shiftrl.methods.targets import Senses, allowance
 
-REPLAY_NUMBERS = 25_000_000
 KEPT_ROWS = 8_000
 BATCH_SIZE = 128
 EXPLORATION = 0.2
@@ -128,10 +127,8 @@ class MQL(Method):
             MLP([states + size, *DQN.hidden, 1 + self.senses.actions.count], rng),
             self.window,
         )
-        room = REPLAY_NUMBERS // (2 * (states + self.window * self.view.width))
-        capacity = int(np.clip(room, KEPT_ROWS, DQN.capacity))
         trained = train(
-            DQN(capacity=capacity, updates=6, learning_rate=self.learning_rate),
+            DQN(capacity=self.view.capacity, updates=6, learning_rate=self.learning_rate),
             scouting.domains,
             self.view,
             scouting.contexts(),
@@ -143,7 +140,7 @@ class MQL(Method):
         assert isinstance(trained.network, QNetwork)
         self.network, self.curve = trained.network, scouting.continued(trained.curve)
         *_, replay = trained.state.rest
-        kept = rng.permutation(min(int(replay.added), capacity))[:KEPT_ROWS]
+        kept = rng.permutation(min(int(replay.added), replay.capacity))[:KEPT_ROWS]
         self.replay = tuple(np.asarray(column)[kept] for column in replay.rows)
 
     def _adapt(self, target: Domain) -> Policy:

@@ -56,7 +56,9 @@ class Gaussian(NamedTuple):
 
 
 def posterior(
-    encoder: MLP, transitions: Float[Array, "*batch rows width"], counted: Bool[Array, "*batch rows"]
+    encoder: MLP,
+    transitions: Float[Array, "*batch rows width"],
+    counted: Bool[Array, "*batch rows"],
 ) -> Gaussian:
     """The product of the `counted` transitions' factors; the prior if there are none."""
     means, spreads = jnp.split(encoder(transitions), 2, -1)

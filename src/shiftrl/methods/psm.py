@@ -52,7 +52,7 @@ class Pairs(NamedTuple):
 def policy_distances(
     actions: Int[np.ndarray, "*pairs rows"], others: Int[np.ndarray, "*pairs columns"], gamma: float
 ) -> Float[np.ndarray, "*pairs rows columns"]:
-    """The fixed point of d(x, y) = [the actions differ] + γ d(x′, y′) along two trajectories.
+    """The fixed point of d(x, y) = [the actions differ] + γ d(next x, next y) along trajectories.
 
     Each trajectory's last state is its own successor.
     """
@@ -152,15 +152,19 @@ class ContrastivePQN(Learner):
 class PSM(Method):
     """The similarity is Γ = exp(−d / `kernel_width`), and `metric_discount` is the γ within d."""
 
-    contrastive_weight: float = 0.01
+    contrastive_weight: float = 0.1
     metric_discount: float = 0.8
     kernel_width: float = 1.0
     policy: Policy = field(init=False, repr=False)
 
     def _fit(self, sources: dict[str, Domain]) -> None:
-        require_positive(self, "contrastive_weight", "kernel_width")
+        require_positive(self, "kernel_width")
+        if not self.contrastive_weight >= 0:
+            raise InputError(f"contrastive_weight must not be negative: {self.contrastive_weight}")
         if not 0 <= self.metric_discount < 1:
-            raise InputError(f"metric_discount must be from 0 to below 1, got {self.metric_discount}")
+            raise InputError(
+                f"metric_discount must be from 0 to below 1, got {self.metric_discount}"
+            )
         if sum(isinstance(source, SimulatedDomain) for source in sources.values()) == 1:
             raise InputError("PSM compares behaviour in two or more environments, but got one")
         scouting = scout(self, sources, pooled=True)

@@ -14,6 +14,7 @@ from shiftrl.methods.scouting import Scouting
 from shiftrl.methods.survey import Context, StateView
 
 LARGEST_CHANGE = 8.0
+REPLAY_NUMBERS = 25_000_000
 
 
 @final
@@ -40,13 +41,21 @@ class RecallView(View):
         centre, gain = np.concatenate(rewards).mean(), _gain(np.concatenate(rewards))
         reward_moves = np.concatenate([np.diff(earned) for earned in rewards])
         change_gain = np.append(_gain(moves * view.gain), _gain(reward_moves * gain))
-        scales = (np.asarray(scale, np.float32) for scale in (centre, gain, change_gain))
-        return cls(view, next(scales), next(scales), next(scales), scouting.senses.actions.count, window)
+        centre, gain, change_gain = (
+            np.array(one, np.float32) for one in (centre, gain, change_gain)
+        )
+        return cls(view, centre, gain, change_gain, scouting.senses.actions.count, window)
 
     @property
     def width(self) -> int:
         """The size of one transition."""
         return 2 * len(self.change_gain) + self.actions
+
+    @property
+    def capacity(self) -> int:
+        """How many rows of these features a replay should hold, for it to stay near 100 MB."""
+        row = 2 * (len(self.present.centre) + self.window * self.width)
+        return int(np.clip(REPLAY_NUMBERS // row, 8_000, 200_000))
 
     def blank(self) -> PyTree:
         last = np.zeros(len(self.change_gain), np.float32)

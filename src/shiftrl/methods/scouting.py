@@ -71,7 +71,9 @@ def scout(
     learner = PQN()
     steps = method.steps or learner.steps
     plan = Plan(seen.view(), labels)
-    done = first_round(domains, learner, seen, plan, round(share * steps / FIRST_ROUND), method.seed)
+    done = first_round(
+        domains, learner, seen, plan, round(share * steps / FIRST_ROUND), method.seed
+    )
 
     senses = Senses(seen.interface, actions, done.survey.view(), common, seen.reward_scale)
     return Scouting(done, senses, 0, steps).after(done.trained.curve.steps[-1])
