@@ -156,7 +156,7 @@ def test_psm_loss_matches_a_hand_calculation():
     similarity, compared = np.array([[0.9], [0.25], [1.0]]), np.array([[True], [True], [False]])
     positive, negative = 0.9 * np.exp(0), 0.75 * np.exp(INVERSE_TEMPERATURE * 0.8)
     loss = jax.jit(contrastive_loss)(embedded, others, similarity, compared)
-    assert loss == pytest.approx(-np.log(positive / (positive + negative)), rel=1e-5)
+    assert loss == pytest.approx(-0.9 * np.log(positive / (positive + negative)), rel=1e-5)
 
 
 def test_psm_learns_one_policy_for_all_domains(fitted, bandit, score):

@@ -30,7 +30,7 @@ from shiftrl.data.domain import Domain, SimulatedDomain
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.methods.method import Method
 from shiftrl.methods.scouting import Scouting, require_positive, scout
-from shiftrl.methods.targets import Senses, allowance, shares
+from shiftrl.methods.targets import Senses, allowance, shares, side_by_side
 
 HIDDEN = (64, 64)
 TASKS = 32
@@ -170,8 +170,12 @@ class CAVIA(Method):
         # More data than one inner batch give the mean gradient of several.
         context = senses.context(data)
         seen = senses.relive(data, senses.view, context, self._batch_rows)
-        _, steps = _adapt_each(self.actor, seen, senses.reward_scale, self.inner_rate)
-        adapted = np.average(steps, 0, seen.valid.sum(0)).astype(np.float32)
+        steps = [
+            _adapt_each(self.actor, part, senses.reward_scale, self.inner_rate)[1]
+            for part in side_by_side(seen, TASKS, np.arange(seen.valid.shape[1]))
+        ]
+        counts = seen.valid.sum(0)
+        adapted = np.average(np.concatenate(steps)[: len(counts)], 0, counts).astype(np.float32)
         return senses.policy(senses.view, replace(context, change_factors=adapted), self.actor)
 
 

@@ -146,8 +146,8 @@ class MetaSAC(Learner):
         return LearnerState(network, memory)
 
     def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> Coded:
-        exploring = jnp.arange(self.envs) < self.explorers
-        return Coded(state.network.weights.actor, state.rest.codes, EXPLORATION * exploring)
+        exploring = np.arange(self.envs) < self.explorers
+        return Coded(state.network.weights.actor, state.rest.codes, jnp.asarray(EXPLORATION * exploring))
 
     def update(
         self, state: LearnerState, experience: Experience, progress: Array, key: PRNGKeyArray

@@ -31,7 +31,7 @@ from shiftrl.data.spaces import Actions
 from shiftrl.methods.method import Method
 from shiftrl.methods.scouting import require_positive, scout
 from shiftrl.methods.survey import Context, StateView
-from shiftrl.methods.targets import Senses, allowance
+from shiftrl.methods.targets import Senses, allowance, side_by_side
 
 WIDTH = 64
 ADAPTER_WIDTH = 16
@@ -166,7 +166,7 @@ class PNN(Method):
         context = senses.context(data)
         seen = senses.relive(data, self.columns, context, learner.rollout_length)
         rng = np.random.default_rng(self.seed)
-        parts = _side_by_side(seen, learner.envs, rng)
+        parts = side_by_side(seen, learner.envs, rng.permutation(seen.valid.shape[1]))
 
         network = QNetwork(self._new_column(rng))
         state = _start(learner, network, seen.features.shape[-1], senses.actions)
@@ -208,17 +208,6 @@ class PNN(Method):
 
 def _activate(values: Array) -> Array:
     return jax.nn.relu(jax.nn.standardize(values))
-
-
-def _side_by_side(seen: Experience, envs: int, rng: np.random.Generator) -> list[Experience]:
-    """The rollouts of `seen` in random order, `envs` at a time. Padding is not valid."""
-    count = seen.valid.shape[1]
-    order = np.append(rng.permutation(count), np.full(-count % envs, -1)).reshape(-1, envs)
-    parts = [jax.tree.map(partial(np.take, indices=chosen, axis=1), seen) for chosen in order]
-    return [
-        part._replace(valid=part.valid & (chosen >= 0))
-        for part, chosen in zip(parts, order, strict=True)
-    ]
 
 
 @partial(jax.jit, static_argnums=(0, 2, 3))

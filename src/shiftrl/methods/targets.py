@@ -1,6 +1,7 @@
 """How the rival methods meet a target: they act in it or read its log, then learn from that."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, final
 
 import jax
@@ -99,6 +100,16 @@ class Senses:
         columns = (column[times[:-1]] for column in (actions, rewards, *endings, valid))
         history: Any = np.concatenate(watched)
         return Experience(history[times], *columns)
+
+
+def side_by_side(seen: Experience, envs: int, order: np.ndarray) -> list[Experience]:
+    """The rollouts of `seen` in `order`, padded to `envs` at a time so that one program serves."""
+    groups = np.append(order, np.full(-len(order) % envs, -1)).reshape(-1, envs)
+    parts = [jax.tree.map(partial(np.take, indices=group, axis=1), seen) for group in groups]
+    return [
+        part._replace(valid=part.valid & (group >= 0))
+        for part, group in zip(parts, groups, strict=True)
+    ]
 
 
 def allowance(target: Domain) -> int:
