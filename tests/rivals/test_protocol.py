@@ -131,7 +131,8 @@ def pictured(make, darkest):
     return lambda: wrappers.TransformObservation(make(), paint, space)
 
 
-@pytest.mark.parametrize("name", RIVALS)
+# One method that calibrates and one that does not: the others share their code for it.
+@pytest.mark.parametrize("name", ["pearl", "history"])
 def test_works_through_a_frozen_perception(name, bandit):
     sources = {"dark": pictured(bandit(-1), 20), "bright": pictured(bandit(1), 80)}
     method = make_method(name, steps=1, perception=Brightness()).fit(sources)

@@ -147,7 +147,9 @@ class MetaSAC(Learner):
 
     def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> Coded:
         exploring = np.arange(self.envs) < self.explorers
-        return Coded(state.network.weights.actor, state.rest.codes, jnp.asarray(EXPLORATION * exploring))
+        return Coded(
+            state.network.weights.actor, state.rest.codes, jnp.asarray(EXPLORATION * exploring)
+        )
 
     def update(
         self, state: LearnerState, experience: Experience, progress: Array, key: PRNGKeyArray

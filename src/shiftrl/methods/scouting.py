@@ -20,6 +20,8 @@ from shiftrl.methods.rounds import FACTOR_SLOTS, FIRST_ROUND, Plan, Round, first
 from shiftrl.methods.survey import Context, StateView, survey
 from shiftrl.methods.targets import Senses
 
+SCOUT_SHARE = 0.1
+
 
 @final
 @dataclass(frozen=True)
@@ -54,10 +56,8 @@ class Scouting:
         return replace(curve, steps=curve.steps + self.spent)
 
 
-def scout(
-    method: Method, sources: Mapping[str, Domain], share: float = 0.1, pooled: bool = False
-) -> Scouting:
-    """Spend a `share` of the method's steps. If `pooled`, all domains are perceived alike."""
+def scout(method: Method, sources: Mapping[str, Domain], pooled: bool = False) -> Scouting:
+    """Train the scout on its share of the steps. If `pooled`, all domains are perceived alike."""
     domains = simulated(sources)
     actions = next(iter(domains.values())).interface.actions
     if not isinstance(actions, Choices):
@@ -72,7 +72,7 @@ def scout(
     steps = method.steps or learner.steps
     plan = Plan(seen.view(), labels)
     done = first_round(
-        domains, learner, seen, plan, round(share * steps / FIRST_ROUND), method.seed
+        domains, learner, seen, plan, round(SCOUT_SHARE * steps / FIRST_ROUND), method.seed
     )
 
     senses = Senses(seen.interface, actions, done.survey.view(), common, seen.reward_scale)
