@@ -112,7 +112,7 @@ class MQL(Method):
     senses: Senses = field(init=False, repr=False)
     view: RecallView = field(init=False, repr=False)
     network: QNetwork = field(init=False, repr=False)
-    replay: tuple[np.ndarray, ...] = field(init=False, repr=False)
+    replay: tuple[Any, ...] = field(init=False, repr=False)
 
     def _fit(self, sources: dict[str, Domain]) -> None:
         require_positive(

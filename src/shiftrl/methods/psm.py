@@ -133,7 +133,7 @@ class ContrastivePQN(Learner):
     ) -> LearnerState:
         moments, weight, pairs = state.rest
         pair_key, key = jax.random.split(key)
-        chosen = jax.random.randint(pair_key, PAIRS_PER_UPDATE, 0, PAIRS)
+        chosen = jax.random.randint(pair_key, (PAIRS_PER_UPDATE,), 0, PAIRS)
         states, others, *matching = (column[chosen] for column in pairs)
 
         def penalty(network: Any) -> Array:
