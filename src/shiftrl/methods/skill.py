@@ -19,6 +19,7 @@ from shiftrl.control.views import Step, View
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.methods.rounds import FACTOR_SLOTS, Plan, Round
 from shiftrl.methods.survey import StateView, Survey
+from shiftrl.model.factors import TASK
 from shiftrl.model.fitting import Fit
 from shiftrl.model.imagination import ImaginedDomains, imagined_factors
 from shiftrl.model.mechanisms import NOISE_FLOOR
@@ -49,8 +50,12 @@ class Skill:
 
     @classmethod
     def of(cls, model: Model, done: Round) -> "Skill":
-        trained_on = np.concatenate([_sources(model), _imagined(model)])
-        reach = np.stack([trained_on.min(0), trained_on.max(0)])
+        sources, around = _sources(model), _imagined(model)
+        if done.plan.imagined is None:
+            # The nearest source's dynamics are a safer guess than a θ that the network never saw.
+            # Its goal is not: a policy held to that would stop short of one that has moved.
+            around = np.where(model.calibration.axes.block == TASK, around, sources[0])
+        reach = np.quantile(np.concatenate([sources, around]), [0, 1], axis=0)
         scale, discount = done.survey.reward_scale, done.learner.discount
         return cls(model, done.plan.view, _most_robust(done), reach, scale, discount)
 
@@ -99,7 +104,9 @@ def plan_for(model: Model, survey: Survey, visible: np.ndarray, imagined_envs: i
     """Train on (s_min, θ_min), in the real domains and in imagined ones around them."""
     view = survey.view(visible)
     factors = dict(zip(model.explanation.domains, _slots(model, _sources(model)), strict=True))
-    if imagined_envs == 0 or not model.calibration.axes.minimal.any():
+    # A policy would learn to farm a blurred prize, and then fail wherever it had only imagined.
+    trusted = not model.calibration.misses_rare_rewards
+    if not (imagined_envs and trusted and model.calibration.axes.minimal.any()):
         return Plan(view, factors)
 
     states = np.concatenate([data.observations for data in survey.states.values()])

@@ -61,12 +61,14 @@ class Calibration:
 
     `inflation` is how much larger θ's errors were than the likelihood claimed. `usual_misfit` is
     the most that each effect misfitted, and `transfer_error` its error in a domain left out.
+    `misses_rare_rewards` is whether the reward has jumps, such as a prize, that the model blurs.
     """
 
     axes: Axes
     inflation: Float[np.ndarray, " axes"]
     usual_misfit: Float[np.ndarray, "2 effects"]
     transfer_error: Float[np.ndarray, " effects"]
+    misses_rare_rewards: bool
 
 
 def misfit(
@@ -103,7 +105,21 @@ def calibrate(
         surprises.append(np.abs(error) / axes.deviation(covariance))
         misfits.append(misfit(fit, mean, rows))
     inflation = np.maximum(1, np.quantile(surprises, 0.95, axis=0) / 1.96)
-    return Calibration(axes, inflation, np.quantile(misfits, 0.98, axis=0), transfer_error)
+    usual = np.quantile(misfits, 0.98, axis=0)
+    return Calibration(
+        axes, inflation, usual, transfer_error, _misses_rare_rewards(fit, table, rng)
+    )
+
+
+def _misses_rare_rewards(fit: Fit, table: Table, rng: np.random.Generator) -> bool:
+    """Whether 2% of the held-out rows hold most of the error, and that error is not small.
+
+    For Gaussian noise they hold a seventh of it.
+    """
+    rows = table.rows.take(rng.permutation(np.flatnonzero(table.part != TRAINING))[:16_384])
+    squares = np.sort((rows.effects[:, -2] - fit.assess(rows)[0, -2]) ** 2)
+    worst = squares[-1 - len(squares) // 50 :].sum()
+    return bool(worst > squares.sum() / 2 and worst > 0.01 * len(squares))
 
 
 def _axes(fit: Fit, precision: Float[np.ndarray, "blocks factors factors"]) -> Axes:

@@ -1,4 +1,4 @@
-"""Few change factors for many mechanisms: how many, and whether they act linearly.
+"""Few change factors for many mechanisms: how many, and in which form.
 
 Changed mechanisms form three blocks, each with factors of its own: the dynamics that a policy
 needs (θ_s), the reward and termination (θ_r), and the rest. The first two are θ_min.
@@ -17,8 +17,19 @@ from shiftrl.model.table import TRAINING, Rows, Table
 BLOCKS = DYNAMICS, TASK, SPARE = range(3)
 BLOCK_NAMES = ("dynamics", "reward", "spare")
 
-FORMS = ((1, False), (1, True), (2, False), (2, True), (3, False), (3, True), (4, False), (4, True))
-"""The number of factors and whether they bend the mechanisms, simplest first."""
+FORMS = (
+    (1, "linear"),
+    (1, "shift"),
+    (2, "linear"),
+    (2, "shift"),
+    (1, "bends"),
+    (2, "bends"),
+    (3, "linear"),
+    (3, "shift"),
+    (4, "linear"),
+    (4, "bends"),
+)
+"""The number of factors and how they enter the mechanisms, with the least free form first."""
 
 TOLERANCE = 0.1
 """The nats per row and effect that a simpler form may lose."""
@@ -78,18 +89,26 @@ def choose_factors(
 
     best, best_excess = blank, np.where(np.isin(BLOCKS, block), np.inf, 0.0)
     error = np.zeros(len(changed))
-    for size, bends in FORMS:
+    is_state = table.layout.cause_of_input < len(table.layout.states)
+    for size, form in FORMS:
         unsettled = best_excess > TOLERANCE
         if size >= domains or not unsettled.any():
-            break
+            continue
         gates = np.tile(np.arange(MAX_FACTORS) < size, (len(block), 1))
-        form = np.full(len(block), bends)
-        trial = blank.masked(factors=gates, linear=~form, bends=form)
+        linear, shift, bends = (
+            np.full(len(block), form == each) for each in ("linear", "shift", "bends")
+        )
+        trial = blank.masked(
+            factors=gates, linear=linear, shift=np.outer(shift, is_state), bends=bends
+        )
         trial = descend(trial, table, rng, steps=TRIAL_STEPS, without=extreme)
         if extreme is not None:
             trial = _with_estimate(trial, table, extreme, rng)
         excess = _score(trial, judged, bias) - free_score
         by_block = np.bincount(block, excess, len(BLOCKS)) / np.bincount(block, None, 3).clip(1)
+        if form == "linear" and size == domains - 1:
+            # So many factors fit any domains at all, and a blend of two goals is seldom a goal.
+            by_block[TASK] = max(by_block[TASK], 0) + 2 * TOLERANCE
         # A richer form must be clearly better, since it has more room to fit by chance.
         better = unsettled & (by_block < 0.6 * best_excess)
         best_excess = np.where(better, by_block, best_excess)

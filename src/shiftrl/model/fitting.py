@@ -46,6 +46,7 @@ class Fit:
             factors=np.outer(varies, np.arange(MAX_FACTORS) < len(table.domains) - 1),
             moves_noise=varies,
             linear=varies,
+            shift=np.zeros((effects, inputs), bool),
             bends=varies,
             block=order,
         )

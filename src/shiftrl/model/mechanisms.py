@@ -1,7 +1,8 @@
 """The structural equations: one small network for each effect, stacked so that they run as one.
 
-Each gives a mean and a noise level, as f₀(x) + Σ θⱼ fⱼ(x) if it is `linear` in θ, and as f(x, θ)
-if θ `bends` it. Termination's mean is a logit. Every array has the effects on its first axis.
+Each gives a mean and a noise level. θ can enter in three ways: `linear`, as f₀(x) + Σ θⱼ fⱼ(x);
+as a `shift` of the states, f(x + Aθ); or as an input that `bends` it, f(x, θ). Termination's mean
+is a logit. Every array has the effects on its first axis.
 """
 
 from typing import Any, final
@@ -36,6 +37,7 @@ class Weights(eqx.Module):
     direct: Float[Array, "effects inputs outputs"]
     from_inputs: Float[Array, "effects inputs width"]
     from_factors: Float[Array, "effects factors width"]
+    offsets: Float[Array, "effects factors inputs"]
     first_bias: Float[Array, "effects 1 width"]
     second: Float[Array, "effects width width"]
     second_bias: Float[Array, "effects 1 width"]
@@ -52,6 +54,7 @@ class Weights(eqx.Module):
             direct=normal(inputs, outputs, 0.0),
             from_inputs=normal(inputs, WIDTH, inputs**-0.5),
             from_factors=normal(MAX_FACTORS, WIDTH, 0.3),
+            offsets=normal(MAX_FACTORS, inputs, 0.0),
             first_bias=normal(1, WIDTH, 0.5),
             second=normal(WIDTH, WIDTH, WIDTH**-0.5),
             second_bias=normal(1, WIDTH, 0.0),
@@ -69,6 +72,7 @@ class Masks(eqx.Module):
     factors: Bool[np.ndarray, "effects factors"]
     moves_noise: Bool[np.ndarray, " effects"]
     linear: Bool[np.ndarray, " effects"]
+    shift: Bool[np.ndarray, "effects inputs"]
     bends: Bool[np.ndarray, " effects"]
     block: Int[np.ndarray, " effects"]
 
@@ -90,7 +94,9 @@ class Mechanisms(eqx.Module):
     ) -> tuple[PerRow, PerRow]:
         """The standardised mean and standard deviation of every effect."""
         weights, masks = self.weights, self.masks
-        causes, factors = causes * masks.inputs[:, None], factors * masks.factors[:, None]
+        factors = factors * masks.factors[:, None]
+        offset = factors @ (weights.offsets * masks.shift[:, None])
+        causes = (causes + offset) * masks.inputs[:, None]
         bent = (factors * masks.bends[:, None, None]) @ weights.from_factors
         hidden = jax.nn.silu(causes @ weights.from_inputs + bent + weights.first_bias)
         hidden = jax.nn.silu(hidden @ weights.second + weights.second_bias)

@@ -23,6 +23,7 @@ MISFIT_CHANCE = 0.002
 MISFIT_MARGIN = 1.25
 ENDING_SURPRISE = 10.0
 EXTRAPOLATION_ERROR = 0.25
+LEAST_TRANSFER_ERROR = 0.03
 
 
 class Verdict(StrEnum):
@@ -89,9 +90,9 @@ def _misfitting(model: Model, rows: Rows, factors: np.ndarray, nearest: np.ndarr
     alone = np.stack([factors, nearest])[:, :, None].astype(np.float32)
     here, there = (Fit(model.fit.mechanisms, each).assess(rows)[0] for each in alone)
     # The model is rougher beyond the sources, in step with how far it has to reach.
-    allowance = np.hypot(
-        EXTRAPOLATION_ERROR * (here - there), model.calibration.transfer_error[:, None]
-    )
+    changes = model.fit.mechanisms.masks.factors.any(1)
+    rough = np.maximum(model.calibration.transfer_error, LEAST_TRANSFER_ERROR * changes)
+    allowance = np.hypot(EXTRAPOLATION_ERROR * (here - there), rough[:, None])
     counts = rows.present.sum(0).clip(1)
     chance = MISFIT_CHANCE / len(counts)
     by_chance = np.sqrt(np.stack([chdtri(counts, chance), np.full(len(counts), chdtri(1, chance))]))
