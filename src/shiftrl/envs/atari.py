@@ -1,0 +1,159 @@
+"""Atari games on the real emulator, and the AdaRL paper's modified Pong."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, final
+
+import gymnasium
+import numpy as np
+from gymnasium.utils import RecordConstructorArgs
+
+from shiftrl._errors import InputError
+from shiftrl.envs.image_wrappers import AddNoise, Recolour, Rotate, Shrink
+
+COLOURS = {
+    "default": (1, 1, 1),
+    "green": (0, 2, 4),
+    "red": (1, 0, 2),
+    "yellow": (1, 3, 0),
+    "white": (1, 3, 17),
+}
+"""The paper's colours, as factors for `Recolour`."""
+
+FRAME_SKIP = 4
+LONGEST_RANDOM_START = 30
+
+# Loading a game takes as long as 400 steps, so closed environments hand their emulators on.
+_idle_emulators: defaultdict[str, list[tuple[Any, Any]]] = defaultdict(list)
+
+
+@final
+class Atari(gymnasium.Env):
+    """One game, as RGB frames. An episode is a whole game, after up to 30 steps of random play.
+
+    `actions` names the joystick's positions on offer; None offers all that the game uses.
+    `sticky` is the chance that each of a step's four frames repeats the frame before's action.
+    """
+
+    def __init__(
+        self, game: str, actions: Sequence[str] | None = None, sticky: float = 0.0
+    ) -> None:
+        if not 0 <= sticky < 1:
+            raise InputError(f"sticky is a chance, at least 0 and below 1; got {sticky}")
+        self._game, self._sticky = game, sticky
+        idle = _idle_emulators[game]
+        self.ale, self._opening = idle.pop() if idle else _load(game)
+        known = {action.name.lower(): action for action in self.ale.getMinimalActionSet()}
+        if actions is not None and (not actions or not known.keys() >= set(actions)):
+            raise InputError(f"{game}'s actions are {', '.join(known)}; got {actions!r}")
+        self._actions = [known[name] for name in actions or known]
+        self._held = self._actions[0]
+        self.action_space = gymnasium.spaces.Discrete(len(self._actions))
+        shape = (*self.ale.getScreenDims(), 3)
+        self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.ale.restoreState(self._opening)
+        # Counted in frames, so that starts also differ in which frames the agent gets to see.
+        for frame in range(self.np_random.integers(2, FRAME_SKIP * LONGEST_RANDOM_START + 1)):
+            if frame % FRAME_SKIP == 0:
+                self._held = self._actions[self.np_random.integers(len(self._actions))]
+            self.ale.act(self._held)
+        return self.ale.getScreenRGB(), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if not 0 <= action < len(self._actions):
+            raise InputError(f"the action {action!r} is not in {self.action_space}")
+        reward = 0.0
+        for _ in range(FRAME_SKIP):
+            if not self._sticky or self.np_random.random() >= self._sticky:
+                self._held = self._actions[action]
+            reward += self.ale.act(self._held)
+        return self.ale.getScreenRGB(), reward, self.ale.game_over(), False, {}
+
+    def close(self) -> None:
+        if self.ale is not None:
+            _idle_emulators[self._game].append((self.ale, self._opening))
+            self.ale = None
+
+
+@final
+class PaddleBonus(gymnasium.Wrapper, RecordConstructorArgs):
+    """Pays up to `scale` when the ball leaves the agent's paddle: none at its middle, all at a tip.
+
+    The places come from Pong's memory, which the agent never sees.
+    """
+
+    _BALL_X, _PADDLE_Y, _BALL_Y, _BALL_SPEED = 49, 51, 54, 58
+    _HALF_WAY, _MIDDLE, _REACH = 128, 7, 10
+
+    def __init__(self, env: gymnasium.Env, scale: float) -> None:
+        RecordConstructorArgs.__init__(self, scale=scale)
+        gymnasium.Wrapper.__init__(self, env)
+        if not np.isfinite(scale):
+            raise InputError(f"the bonus must be a finite number, got {scale}")
+        self._scale = scale
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        emulator = self.get_wrapper_attr("ale")
+        before = emulator.getRAM()
+        frame, reward, terminated, truncated, info = self.env.step(action)
+        after = emulator.getRAM()
+        bonus = 0.0
+        # The speed is a signed byte, and negative towards the agent.
+        turned = before[self._BALL_SPEED] >= 128 > after[self._BALL_SPEED]
+        if turned and not reward and after[self._BALL_X] > self._HALF_WAY and after[self._BALL_Y]:
+            places = np.mean([before, after], axis=0)
+            offset = places[self._BALL_Y] - places[self._PADDLE_Y] - self._MIDDLE
+            bonus = self._scale * min(abs(offset) / self._REACH, 1.0)
+        return frame, float(reward) + bonus, terminated, truncated, info
+
+
+def make(
+    game: str,
+    actions: Sequence[str] | None = None,
+    sticky: float = 0.0,
+    orientation: float = 0.0,
+    size: float = 1.0,
+    colour: str | Sequence[int] = "default",
+    noise: float = 0.0,
+    bonus: float = 0.0,
+) -> gymnasium.Env:
+    """A game turned clockwise by `orientation` degrees, with its area divided by `size`."""
+    if isinstance(colour, str) and colour not in COLOURS:
+        raise InputError(f"unknown colour {colour!r}; use {', '.join(COLOURS)} or three factors")
+    if bonus and game != "pong":
+        raise InputError(f"the paddle bonus is for pong, not {game}")
+    env: gymnasium.Env = Atari(game, actions, sticky)
+    if bonus:
+        env = PaddleBonus(env, bonus)
+    if colour != "default":
+        env = Recolour(env, COLOURS[colour] if isinstance(colour, str) else colour)
+    if size != 1:
+        env = Shrink(env, size)
+    if orientation:
+        env = Rotate(env, orientation)
+    return AddNoise(env, noise) if noise else env
+
+
+make_pong = partial(make, "pong")
+
+
+def _load(game: str) -> tuple[Any, Any]:
+    """An emulator, and its state at the start of a game."""
+    try:
+        import ale_py
+    except ImportError as error:
+        raise InputError("Atari games need the emulator: pip install 'shiftrl[atari]'") from error
+    if game not in ale_py.roms.get_all_rom_ids():
+        raise InputError(f"unknown Atari game {game!r}; ale-py's names are like 'space_invaders'")
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    emulator = ale_py.ALEInterface()
+    emulator.setInt("random_seed", 0)
+    emulator.setFloat("repeat_action_probability", 0.0)
+    emulator.loadROM(str(ale_py.roms.get_rom_path(game)))
+    return emulator, emulator.cloneState()
