@@ -109,18 +109,25 @@ def test_a_refit_and_a_reload_see_the_same(sight, sources, target, tmp_path):
     np.testing.assert_array_equal(first.observations, second.observations)
 
 
-@pytest.mark.parametrize("change", [lambda f: f[:, :16], lambda f: f[..., 0], lambda f: f / 255])
-def test_frames_of_another_size_or_type_are_refused(sight, target, change):
+@pytest.mark.parametrize("change", [lambda f: f[..., 0], lambda f: f / 255])
+def test_frames_of_another_type_are_refused(sight, target, change):
     with pytest.raises(InputError, match=r"expected uint8 images of shape \(32, 32, 3\)"):
         sight.calibrate(recoloured(target[0][:10], change))
+
+
+def test_frames_of_another_size_give_the_same_states(sight, target):
+    usual = recoloured(target[0][:50], np.asarray)
+    doubled = recoloured(usual, lambda frames: frames.repeat(2, 1).repeat(2, 2))
+    first, second = (sight.states(data, sight.calibrate(data)) for data in (usual, doubled))
+    np.testing.assert_array_equal(first.observations, second.observations)
 
 
 def test_sources_that_cannot_teach_are_refused(sources):
     data = sources["gravity 5"]
     with pytest.raises(InputError, match="'short' has 20 transitions"):
         QUICK.fit({"long": data, "short": data[:20]}, seed=0)
-    with pytest.raises(InputError, match="'cropped' has frames of shape"):
-        QUICK.fit({"whole": data, "cropped": recoloured(data, lambda f: f[:, :16])}, seed=0)
+    with pytest.raises(InputError, match="'grey' has frames of shape"):
+        QUICK.fit({"colour": data, "grey": recoloured(data, lambda f: f[..., 0])}, seed=0)
     blank = recoloured(data, np.zeros_like)
     with pytest.raises(InputError, match="never change"):
         QUICK.fit({"one": blank, "two": blank}, seed=0)

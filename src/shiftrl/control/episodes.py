@@ -36,6 +36,7 @@ def play(stream: Stream, behaviour: Behaviour, seed: int) -> tuple[np.ndarray, n
         returns += np.sum(np.asarray(rows.rewards, float) * counts, 0)
         lengths += counts.sum(0)
         playing &= ~ended.any(0)
+        stream.retire(~playing)
     return returns, lengths
 
 

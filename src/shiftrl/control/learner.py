@@ -32,12 +32,21 @@ class Learner(ABC):
     """The frozen settings of an algorithm. `progress` runs from 0 to 1 over one training.
 
     `steps` is the number of environment steps to train for when the caller names none.
+    Each checkpoint is tested on `test_episodes`. These and training's end after `episode_steps`.
+    With `keep_replay`, a replay buffer lives on into the second round of training.
+    Nothing is bootstrapped past a reward of size `final_reward` or more, such as a game's point.
+    A `resumable` training starts new episodes at each checkpoint, so that the runner can save it.
     """
 
     steps: int = 1_200_000
     envs: int = 64
     rollout_length: int = 16
     discount: float = 0.99
+    test_episodes: int = 24
+    episode_steps: int | None = None
+    final_reward: float | None = None
+    keep_replay: bool = False
+    resumable: bool = False
 
     @abstractmethod
     def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> Network:

@@ -1,7 +1,8 @@
 """Policies as users call them."""
 
 import os
-from typing import Any, final
+from dataclasses import replace
+from typing import Any, Self, final
 
 import equinox as eqx
 import jax
@@ -11,9 +12,10 @@ from jaxtyping import Array, PyTree
 from shiftrl import _storage
 from shiftrl._errors import InputError
 from shiftrl.control.networks import Network
+from shiftrl.control.sensors import open_reader
 from shiftrl.control.streams import blank_memory
 from shiftrl.control.views import Step, View
-from shiftrl.data.spaces import Interface
+from shiftrl.data.spaces import Interface, Shape
 
 
 class Policy(eqx.Module):
@@ -44,6 +46,8 @@ class Policy(eqx.Module):
             raise InputError("the observation holds NaN or infinity")
         single = seen.shape == observations.shape
         batch: Any = seen[None] if single else seen
+        if read := open_reader(self.context, observations.shape):
+            batch = np.array(list(map(read, batch)))
         count = len(batch)
 
         starts = state is None or (episode_start is not None and np.asarray(episode_start, bool))
@@ -59,6 +63,11 @@ class Policy(eqx.Module):
         action = actions.decode(chosen)
         state = None if memory is None else (memory, np.asarray(chosen))
         return (action[0] if single else action), state
+
+    def seeing(self, shape: Shape) -> Self:
+        """This policy, expecting frames of `shape` if it expects frames at all."""
+        interface = self.interface.seeing(shape)
+        return self if interface == self.interface else replace(self, interface=interface)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy to the folder `path`, for `shiftrl.load`."""

@@ -76,3 +76,9 @@ class Replay(eqx.Module):
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> PyTree:
         slots = jax.random.randint(key, shape, 0, jnp.minimum(self.added, self.capacity))
         return jax.tree.map(lambda values: values[slots], self.rows)
+
+
+def replay_in(state: PyTree) -> Replay | None:
+    """The buffer in a learner's state, if it keeps one."""
+    parts = jax.tree.leaves(state, is_leaf=lambda part: isinstance(part, Replay))
+    return next((part for part in parts if isinstance(part, Replay)), None)

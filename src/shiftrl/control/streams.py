@@ -7,6 +7,7 @@ observation is therefore perceived once, and a transition's successor is always 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
@@ -17,6 +18,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 from shiftrl._errors import InputError
 from shiftrl.control.behaviour import Behaviour
+from shiftrl.control.sensors import Reader, open_reader
 from shiftrl.control.views import Step, View
 from shiftrl.data.domain import SimulatedDomain
 from shiftrl.data.dynamics import Dynamics
@@ -64,24 +66,37 @@ class Stream(ABC):
         """Act for `length` steps."""
 
     @abstractmethod
+    def retire(self, envs: Bool[np.ndarray, " envs"]) -> None:
+        """Say that nothing more from these environments is read until the next `start`."""
+
+    @abstractmethod
     def close(self) -> None:
         """Release the environments."""
 
 
 def open_stream(
-    domains: Sequence[SimulatedDomain], view: View, contexts: PyTree, envs: int
+    domains: Sequence[SimulatedDomain],
+    view: View,
+    contexts: PyTree,
+    envs: int,
+    most_steps: int | None = None,
 ) -> Stream:
     """`envs` environments, of which number i is a copy of domain i modulo their count.
 
     `contexts` has one row for each domain. The caller charges the domains for what it draws.
+    Episodes end after `most_steps`, if that comes before their domain's horizon.
     """
-    assigned = np.arange(envs) % len(domains)
+    assigned, contexts = np.arange(envs) % len(domains), jax.device_get(contexts)
     copies = [domains[index] for index in assigned.tolist()]
-    contexts = jax.tree.map(lambda rows: np.asarray(rows)[assigned], contexts)
-    horizons = np.array([domain.horizon for domain in copies], np.int32)
+    readers = [
+        open_reader(jax.tree.map(itemgetter(index), contexts), domains[index].observation_shape)
+        for index in assigned.tolist()
+    ]
+    contexts = jax.tree.map(itemgetter(assigned), contexts)
+    horizons = np.array([domain.horizon for domain in copies], np.int32).clip(1, most_steps)
     dynamics = [domain._dynamics for domain in copies]
-    if dynamics[0] is None or len({jax.tree.structure(one) for one in dynamics}) > 1:
-        return HostedStream(copies, view, contexts, horizons)
+    if dynamics[0] is None or any(readers) or len(set(map(jax.tree.structure, dynamics))) > 1:
+        return HostedStream(copies, view, contexts, horizons, readers)
     stacked = jax.tree.map(lambda *values: np.stack(values), *dynamics)
     no_action = domains[0].interface.actions.blank(envs)
     return CompiledStream(stacked, view, contexts, horizons, no_action)
@@ -144,6 +159,9 @@ class CompiledStream(eqx.Module, Stream):
         run, rows = jax.lax.scan(advance, run, (noise, fresh, step_keys, observe_keys))
         return run, _close_rollout(rows, run, self.view, self.contexts)
 
+    def retire(self, envs: np.ndarray) -> None:
+        """They all step in one call, so there is nothing to save."""
+
     def close(self) -> None:
         """There is nothing to release."""
 
@@ -163,7 +181,12 @@ class HostedStream(Stream):
     """A stream whose environments step in Python, between compiled decisions."""
 
     def __init__(
-        self, domains: Sequence[SimulatedDomain], view: View, contexts: PyTree, horizons: np.ndarray
+        self,
+        domains: Sequence[SimulatedDomain],
+        view: View,
+        contexts: PyTree,
+        horizons: np.ndarray,
+        readers: Sequence[Reader | None],
     ) -> None:
         self.envs = [domain._make() for domain in domains]
         if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
@@ -171,10 +194,16 @@ class HostedStream(Stream):
         self.interface = domains[0].interface
         self.view, self.contexts = jax.device_put((view, contexts))
         self.horizons = horizons
+        self.readers = readers
+        self.layouts = [domain.interface.observations for domain in domains]
+        self.working: Sequence[int] = range(len(domains))
+        self.outcomes: list[Any] = [None] * len(domains)
 
     def start(self, seed: int, staggered: bool = False) -> Run:
         seeds = np.random.default_rng(seed).integers(2**31, size=len(self.envs)).tolist()
         seen = [env.reset(seed=seed)[0] for env, seed in zip(self.envs, seeds, strict=True)]
+        seen = [self._read(index, observation) for index, observation in enumerate(seen)]
+        self.working = range(len(self.envs))
         no_action = self.interface.actions.blank(len(self.envs))
         steps_left = _first_horizons(self.horizons, seed, staggered)
         return _first_run(None, self._stack(seen), no_action, self.view, steps_left)
@@ -205,6 +234,9 @@ class HostedStream(Stream):
         stacked = jax.tree.map(lambda *values: np.stack(values), *rows)
         return run, _close_rollout(stacked, run, self.view, self.contexts)
 
+    def retire(self, envs: np.ndarray) -> None:
+        self.working = np.flatnonzero(~envs).tolist()
+
     def close(self) -> None:
         for env in self.envs:
             env.close()
@@ -212,18 +244,23 @@ class HostedStream(Stream):
     def _step(self, actions: np.ndarray, valid: np.ndarray) -> tuple[np.ndarray, ...]:
         decoded = self.interface.actions.decode(actions)
         commands = decoded.tolist() if actions.ndim == 1 else decoded
-        outcomes = [
-            env.step(command) if running else (env.reset()[0], 0.0, False, False, None)
-            for env, command, running in zip(self.envs, commands, valid.tolist(), strict=True)
-        ]
-        seen, earned, terminated, truncated, _ = zip(*outcomes, strict=True)
+        running = valid.tolist()
+        for index in self.working:
+            env = self.envs[index]
+            outcome = env.step(commands[index]) if running[index] else (env.reset()[0], 0.0, 0, 0)
+            self.outcomes[index] = self._read(index, outcome[0]), *outcome[1:4]
+        seen, earned, terminated, truncated = zip(*self.outcomes, strict=True)
         rewards = np.array(earned, np.float32)
         if not np.isfinite(rewards).all():
             raise InputError("an environment returned a reward that is NaN or infinite")
         return self._stack(seen), rewards, np.array(terminated, bool), np.array(truncated, bool)
 
+    def _read(self, index: int, observation: Any) -> Any:
+        read = self.readers[index]
+        return observation if read is None else read(self.layouts[index].encode(observation))
+
     def _stack(self, seen: Sequence[Any]) -> np.ndarray:
-        observations = self.interface.observations.stack(seen)
+        observations = np.array(seen) if any(self.readers) else self.layouts[0].stack(seen)
         if observations.dtype == np.uint8:
             return observations
         if not np.isfinite(observations).all():

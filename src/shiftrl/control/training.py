@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, final
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,16 +16,16 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from shiftrl._errors import DivergedError
 from shiftrl._progress import track
 from shiftrl._storage import stored
+from shiftrl.control import checkpoints as storage
 from shiftrl.control.behaviour import Dithered
 from shiftrl.control.episodes import key_of, play
 from shiftrl.control.learner import Learner, LearnerState, RewardScale
 from shiftrl.control.networks import Network
+from shiftrl.control.replay import Replay, replay_in
 from shiftrl.control.streams import CompiledStream, Experience, Run, Stream, charge, open_stream
 from shiftrl.control.views import View
 from shiftrl.data.domain import SimulatedDomain
 from shiftrl.data.spaces import Actions
-
-TEST_EPISODES = 24
 
 
 @final
@@ -58,6 +59,16 @@ class _Loop(NamedTuple):
     key: PRNGKeyArray
 
 
+class _History(NamedTuple):
+    """What each checkpoint was and how it did. Only the first `done` rows are filled."""
+
+    done: int
+    networks: list[Network]
+    returns: Float[np.ndarray, "checkpoints domains"]
+    steps: Int[np.ndarray, " checkpoints"]
+    test_steps_by_env: Int[np.ndarray, " tests"]
+
+
 def train(
     learner: Learner,
     domains: Sequence[SimulatedDomain],
@@ -69,24 +80,26 @@ def train(
     seed: int,
     network: Network | None = None,
     state: LearnerState | None = None,
+    replay: Replay | None = None,
     extra: CompiledStream | None = None,
     schedule: tuple[float, float] = (0.0, 1.0),
     checkpoints: int = 10,
 ) -> Trained:
     """Train one network on all of `domains`, and keep the checkpoint that does best on them.
 
-    `network`, or a whole `state`, is where to start. `extra` is experience that costs the domains
-    nothing, and `schedule` is the stretch of the learner's schedules to cover.
+    `network`, or a whole `state`, is where to start, and `replay` replaces its buffer. `extra` is
+    experience that costs the domains nothing, and `schedule` is the stretch of the learner's
+    schedules to cover.
     """
     actions = domains[0].interface.actions
     envs = max(learner.envs, len(domains))
-    tests = max(TEST_EPISODES, len(domains))
+    tests = max(learner.test_episodes, len(domains))
     rollouts = math.ceil(steps / (checkpoints * envs * learner.rollout_length))
     progress = np.linspace(*schedule, checkpoints * rollouts, dtype=np.float32)
 
     with ExitStack() as stack:
-        real = stack.enter_context(closing(open_stream(domains, view, contexts, envs)))
-        testing = stack.enter_context(closing(open_stream(domains, view, contexts, tests)))
+        opened = partial(open_stream, domains, view, contexts, most_steps=learner.episode_steps)
+        real, testing = (stack.enter_context(closing(opened(count))) for count in (envs, tests))
         streams = (real,) if extra is None else (real, extra)
         runs = tuple(stream.start(seed, staggered=True) for stream in streams)
         if state is None:
@@ -94,26 +107,43 @@ def train(
             if network is None:
                 network = learner.new_network(features, actions, np.random.default_rng(seed))
             state = _start(learner, network, features, actions)
+        if replay is not None:
+            state = eqx.tree_at(replay_in, state, replay)
         loop = _Loop(state, runs, jnp.asarray(np.zeros(envs, np.int32)), key_of(seed))
         advance = _advance_compiled if isinstance(real, CompiledStream) else _advance_hosted
 
-        networks, returns, spent = [], [], []
-        for stretch in track(np.split(progress, checkpoints), "training the policy"):
-            loop = advance(learner, actions, streams, reward_scale, loop, stretch)
-            networks.append(jax.tree.map(np.array, loop.state.network))
-            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(networks[-1])):
+        returns, spent = np.zeros((checkpoints, len(domains))), np.zeros(checkpoints, int)
+        networks = [jax.tree.map(np.array, state.network)] * checkpoints
+        history = _History(0, networks, returns, spent, np.zeros(tests, int))
+        file = storage.next_file() if learner.resumable else None
+        if file is not None and file.exists():
+            loop, history = storage.restore(file, (loop._replace(runs=()), history))
+
+        stretches = np.split(progress, checkpoints)
+        for index in track(range(history.done, checkpoints), "training the policy"):
+            if learner.resumable and index > 0:
+                # Environments cannot be saved, so every run does what a resumed one has to.
+                fresh = int(key_of(seed, index)[0] >> 1)
+                loop = loop._replace(runs=tuple(stream.start(fresh) for stream in streams))
+            loop = advance(learner, actions, streams, reward_scale, loop, stretches[index])
+            latest = history.networks[index] = jax.tree.map(np.array, loop.state.network)
+            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(latest)):
                 raise DivergedError("policy training diverged: its weights are no longer finite")
             # Every checkpoint meets the same starts, so that luck does not choose between them.
-            scores, lengths = play(testing, Dithered(loop.state.network, 0.0, actions), seed + 1)
-            charge(domains, lengths)
-            returns.append([scores[index :: len(domains)].mean() for index in range(len(domains))])
-            spent.append(int(np.sum(np.asarray(loop.steps_by_env))))
+            greedy = Dithered(loop.state.network, 0.0, actions)
+            scores, lengths = play(testing, greedy, seed + 1)
+            history.returns[index] = [scores[n :: len(domains)].mean() for n in range(len(domains))]
+            history.steps[index] = np.sum(np.asarray(loop.steps_by_env))
+            history.test_steps_by_env[:] += lengths
+            if file is not None:
+                storage.save(file, (loop._replace(runs=()), history._replace(done=index + 1)))
+        charge(domains, history.test_steps_by_env)
         charge(domains, loop.steps_by_env)
 
-    means = np.mean(returns, 1)
+    means = history.returns.mean(1)
     best = max(range(checkpoints), key=lambda index: (means[index], index))
-    curve = LearningCurve(np.array(spent), np.array(returns))
-    return Trained(networks[best], float(means[best]), curve, loop.state, networks)
+    curve = LearningCurve(history.steps, history.returns)
+    return Trained(history.networks[best], float(means[best]), curve, loop.state, history.networks)
 
 
 def _feature_count(view: View, run: Run, contexts: PyTree) -> int:
@@ -160,6 +190,9 @@ def _update(
     key: PRNGKeyArray,
 ) -> LearnerState:
     experience = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *experiences)
+    if learner.final_reward is not None:
+        final = experience.terminated | (jnp.abs(experience.rewards) >= learner.final_reward)
+        experience = experience._replace(terminated=final, ended=experience.ended | final)
     return learner.update(state, reward_scale.apply(experience, learner.discount), progress, key)
 
 

@@ -13,7 +13,7 @@ from shiftrl._errors import InputError
 from shiftrl.data.collection import Predicts, collect
 from shiftrl.data.dynamics import CompiledEnv, Dynamics
 from shiftrl.data.logs import is_log, read_log, read_logs
-from shiftrl.data.spaces import Interface
+from shiftrl.data.spaces import Interface, Shape
 from shiftrl.data.trajectories import Trajectories
 
 DEFAULT_BUDGET = 50
@@ -29,6 +29,11 @@ class Domain(ABC):
     def __init__(self, budget: int | None) -> None:
         self.budget = budget
         self.samples = 0
+
+    @property
+    @abstractmethod
+    def observation_shape(self) -> Shape:
+        """The shape of one observation, once flattened unless it is a frame."""
 
     @property
     def allowance(self) -> int:
@@ -69,6 +74,10 @@ class SimulatedDomain(Domain):
             self.horizon = (env.spec and env.spec.max_episode_steps) or DEFAULT_HORIZON
             self._dynamics = _compiled_dynamics(env)
 
+    @property
+    def observation_shape(self) -> Shape:
+        return self.interface.observations.shape
+
     def collect(
         self, steps: int, seed: int, policy: Predicts | Callable[[Any], Any] | None = None
     ) -> Trajectories:
@@ -86,6 +95,10 @@ class LoggedDomain(Domain):
             raise InputError("the log is empty: it holds no transitions")
         super().__init__(budget=len(log))
         self._log = log
+
+    @property
+    def observation_shape(self) -> Shape:
+        return self._log.observations.shape[1:]
 
     def collect(
         self, steps: int, seed: int, policy: Predicts | Callable[[Any], Any] | None = None
@@ -147,7 +160,7 @@ def simulated(domains: Mapping[str, Domain]) -> dict[str, SimulatedDomain]:
         )
     (first_name, first), *others = found.items()
     for name, other in others:
-        if other.interface != first.interface:
+        if not first.interface.matches(other.interface):
             raise InputError(
                 f"the domains' spaces do not match: {first_name!r} has {first.interface}, "
                 f"but {name!r} has {other.interface}"

@@ -84,6 +84,14 @@ class Images:
     def stack(self, observations: Sequence[Any]) -> np.ndarray:
         return self.encode(observations)
 
+    def check_kind(self, frames: np.ndarray) -> None:
+        """Check a batch from any domain of the family, whose height and width are its own."""
+        if not is_image(frames.shape[1:], frames.dtype) or frames.shape[3:] != self.shape[2:]:
+            raise InputError(
+                f"expected {self} or of another height and width, "
+                f"got {frames.dtype} of shape {frames.shape[1:]}"
+            )
+
     def __str__(self) -> str:
         return f"uint8 images of shape {self.shape}"
 
@@ -155,7 +163,7 @@ Actions = Choices | Controls
 @stored
 @dataclass(frozen=True)
 class Interface:
-    """What an agent sees and what it can do. The domains of one family share it."""
+    """What an agent sees and what it can do. The domains of one family match in it."""
 
     observations: Observations
     actions: Actions
@@ -166,6 +174,16 @@ class Interface:
             read_observation_space(env.observation_space, declared_names(env)),
             read_action_space(env.action_space),
         )
+
+    def seeing(self, shape: Shape) -> "Interface":
+        """This interface for frames with the height and width of `shape`, if it is for frames."""
+        if not isinstance(self.observations, Images):
+            return self
+        return Interface(Images(shape[:2] + self.observations.shape[2:]), self.actions)
+
+    def matches(self, other: "Interface") -> bool:
+        """Whether the two are the same, but for the height and width of frames."""
+        return self.seeing(other.observations.shape) == other
 
     def __str__(self) -> str:
         return f"{self.observations} and {self.actions}"

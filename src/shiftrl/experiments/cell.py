@@ -13,6 +13,7 @@ from shiftrl import _storage
 from shiftrl._errors import InputError
 from shiftrl._files import write_atomically
 from shiftrl._progress import track
+from shiftrl.control.checkpoints import kept_in
 from shiftrl.control.episodes import evaluate
 from shiftrl.data.domain import SimulatedDomain
 from shiftrl.data.spaces import Vectors
@@ -37,6 +38,10 @@ class Cell:
     episodes: int
 
     def __call__(self, draft: Path, checkpoints: Path) -> None:
+        with kept_in(checkpoints):
+            self._run(draft)
+
+    def _run(self, draft: Path) -> None:
         began = time.perf_counter()
         sources = {name: SimulatedDomain(make) for name, make in self.sources.items()}
         self.method.fit(sources)

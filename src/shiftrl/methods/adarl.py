@@ -81,7 +81,8 @@ class AdaRL(Method):
 
         Nothing is trained, and the agent does not change.
         """
-        return self._adapt(self._as_target(target))
+        domain = self._as_target(target)
+        return self._adapt(domain).seeing(domain.observation_shape)
 
     def extend(self, name: str, target: DomainLike, steps: int | None = None) -> AdaptedPolicy:
         """Keep learning in `target` from the adapted policy, and add it as the source `name`.
@@ -104,7 +105,8 @@ class AdaRL(Method):
             plan = Plan(start.view, dict.fromkeys(states, start.context.change_factors))
             first = first_round(domains, learner, seen, plan, steps, self.seed, start.network)
             self.skills = [*self.skills, self._finish(first, steps)]
-        return self._policy(self.remembered[name], seen.observation_factors[name])
+        policy = self._policy(self.remembered[name], seen.observation_factors[name])
+        return policy.seeing(domain.observation_shape)
 
     def _fit(self, sources: dict[str, Domain]) -> None:
         seen = survey(sources, self.perception, self.seed)
@@ -119,7 +121,8 @@ class AdaRL(Method):
     def _finish(self, first: Round, steps: int) -> Skill:
         """Refit the model on the first policy's data, and train the policy on what it finds."""
         imagined_envs = round(self.imagination * first.learner.envs)
-        model = fit_model(first.survey.states, self.seed, self.masks)
+        kept = first.survey.perception.colliding_states
+        model = fit_model(first.survey.states, self.seed, self.masks, kept=kept)
         plan = plan_for(model, first.survey, model.visible_states, imagined_envs)
         done = second_round(first, plan, steps, self.seed)
 
@@ -128,7 +131,7 @@ class AdaRL(Method):
         if not model.visible_states.all() and setback > SETBACK * spread:
             # A needed state was dropped. This policy's failures now show what it was needed for.
             first = replace(first, survey=done.recorded(steps, self.seed + 4).survey)
-            model = fit_model(first.survey.states, self.seed, self.masks)
+            model = fit_model(first.survey.states, self.seed, self.masks, kept=kept)
             everything = np.ones_like(model.visible_states)
             plan = plan_for(model, first.survey, everything, imagined_envs)
             done = second_round(first, plan, steps, self.seed)
@@ -150,6 +153,10 @@ class AdaRL(Method):
         skill = next(each for each in self.skills if nearest in each.model.explanation.domains)
         if skill is not self.skills[-1]:
             own_reading = read_domain(skill.model, states)
+        doubt = skill.view.perception.doubt(observation_factors)
+        if doubt is not None:  # States that are misread say nothing of the mechanisms.
+            verdict = Verdict.UNEXPLAINED if doubt.unexplained else Verdict.UNCERTAIN
+            reading = replace(reading, verdict=verdict, reason=doubt.reason)
         return AdaptedPolicy(
             interface=self.interface,
             view=skill.view,

@@ -55,7 +55,8 @@ class Method(ABC):
 
     def adapt(self, target: DomainLike) -> Policy:
         """A policy for a new domain, given its log or a function that makes its environment."""
-        return self._adapt(self._as_target(target))
+        domain = self._as_target(target)
+        return self._adapt(domain).seeing(domain.observation_shape)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted method to the folder `path`, for `shiftrl.load`."""
@@ -75,7 +76,7 @@ class Method(ABC):
     def _as_target(self, target: DomainLike) -> Domain:
         self._require_fitted()
         domain = as_domain(target)
-        if isinstance(domain, SimulatedDomain) and domain.interface != self.interface:
+        if isinstance(domain, SimulatedDomain) and not self.interface.matches(domain.interface):
             raise InputError(
                 f"the target's spaces do not match: the sources have {self.interface}, "
                 f"but the target has {domain.interface}"

@@ -23,7 +23,7 @@ from shiftrl.control.networks import MLP, Body, Features, Network, QNetwork
 from shiftrl.control.policy import Policy
 from shiftrl.control.pqn import PQN
 from shiftrl.control.streams import Experience, charge, open_stream
-from shiftrl.control.training import TEST_EPISODES, train
+from shiftrl.control.training import train
 from shiftrl.data.domain import Domain, SimulatedDomain
 from shiftrl.data.spaces import Actions
 from shiftrl.methods.method import Method
@@ -227,7 +227,7 @@ def _optimal_trajectories(
     for name in (names[index] for index in rng.permutation(len(names))[:MOST_DOMAINS]):
         domains = [teacher.domains[name]]
         contexts = teacher.survey.contexts([name], teacher.plan.change_factors[name][None])
-        with closing(open_stream(domains, view, contexts, TEST_EPISODES)) as stream:
+        with closing(open_stream(domains, view, contexts, Learner.test_episodes)) as stream:
             _, rows = stream.rollout(stream.start(seed), greedy, key_of(seed), TRAJECTORY_LENGTH)
         valid = np.asarray(rows.valid)
         charge(domains, valid.sum(0))

@@ -6,11 +6,11 @@ the states, and whatever else the method learns from data, for the rest of the t
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import final
+from typing import Any, final
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from shiftrl.control.behaviour import Dithered
 from shiftrl.control.episodes import record
@@ -18,7 +18,9 @@ from shiftrl.control.learner import Learner
 from shiftrl.control.networks import Network
 from shiftrl.control.policy import PlainPolicy
 from shiftrl.control.pqn import PQN
+from shiftrl.control.replay import Replay, replay_in
 from shiftrl.control.sac import SAC
+from shiftrl.control.sensors import open_reader
 from shiftrl.control.streams import CompiledStream
 from shiftrl.control.training import Trained, train
 from shiftrl.data.domain import SimulatedDomain
@@ -82,7 +84,10 @@ class Round:
         seen, members = self.survey, list(self.domains.values())
         envs, networks = max(RECORDING_ENVS // 2, len(members)), self.trained.checkpoints
         epsilon = np.linspace(0.0, 0.7, envs, dtype=np.float32) ** 2
-        most = MAX_RECORDED_BYTES / (2 * np.prod(seen.interface.observations.shape))
+        # What is recorded of a frame is a sensor's reading, which may be far smaller.
+        example = np.zeros(members[0].observation_shape, np.uint8)
+        read = open_reader(seen.observation_factors[next(iter(self.domains))], example.shape)
+        most = MAX_RECORDED_BYTES / (2 * (read(example) if read else example).nbytes)
         amount = int(min(RECORDED_SHARE * steps, most) / len(networks))
         contexts = _contexts(self.domains, seen, self.plan)
         for index, network in enumerate(networks):
@@ -93,9 +98,26 @@ class Round:
 
     def carried_to(self, plan: Plan) -> Network:
         """The network, reading `plan`'s features in place of its own as well as a line can."""
-        new, old = plan.features(self.survey), self.plan.features(self.survey)
-        fit, *_ = np.linalg.lstsq(np.column_stack([new, np.ones(len(new))]), old, rcond=1e-4)
-        return self.trained.network.rebased(fit[:-1], fit[-1])
+        return self.trained.network.rebased(*self._line(plan, self.plan))
+
+    def replay_under(self, plan: Plan) -> Replay | None:
+        """The learner's replay buffer in `plan`'s features, if it is to be kept."""
+        replay = replay_in(self.trained.state) if self.learner.keep_replay else None
+        if replay is None:
+            return None
+        rows, (matrix, offset) = replay.rows, self._line(self.plan, plan)
+        before, after = (
+            (np.asarray(seen) @ matrix + offset).astype(np.float32)
+            for seen in (rows.features, rows.next_features)
+        )
+        return replace(replay, rows=rows._replace(features=before, next_features=after))
+
+    def _line(self, given: Plan, wanted: Plan) -> tuple[Array, Array]:
+        """The matrix and the offset that best take one plan's features to another's."""
+        inputs, outputs = given.features(self.survey), wanted.features(self.survey)
+        inputs = np.column_stack([inputs, np.ones(len(inputs))])
+        fit: Any = np.linalg.lstsq(inputs, outputs, rcond=1e-4)[0]
+        return fit[:-1], fit[-1]
 
 
 def default_learner(interface: Interface) -> Learner:
@@ -138,6 +160,7 @@ def second_round(first: Round, plan: Plan, steps: int, seed: int) -> Round:
         steps=max(1, round((1 - FIRST_ROUND) * steps)),
         seed=seed + 3,
         network=first.carried_to(plan),
+        replay=first.replay_under(plan),
         extra=plan.imagined,
         schedule=(FIRST_ROUND, 1.0),
         checkpoints=7,

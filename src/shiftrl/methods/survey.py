@@ -18,7 +18,7 @@ from shiftrl.control.behaviour import Dithered
 from shiftrl.control.episodes import record
 from shiftrl.control.learner import RewardScale
 from shiftrl.control.views import RawView, Step, View
-from shiftrl.data.domain import Domain, simulated
+from shiftrl.data.domain import Domain, SimulatedDomain, simulated
 from shiftrl.data.logs.alignment import aligned
 from shiftrl.data.spaces import Interface, Vectors
 from shiftrl.data.trajectories import Trajectories
@@ -28,6 +28,7 @@ from shiftrl.model.vision import MiSSVAE
 RANDOM_STEPS = 24_000
 MAX_RANDOM_BYTES = 300e6
 RECORDING_ENVS = 64
+SHORTEST_RANDOM_RUN = 300
 
 
 @final
@@ -103,12 +104,7 @@ def survey(
     environments = simulated(sources)
     domains = list(environments.values())
     interface = domains[0].interface
-    random = Dithered(None, 1.0, interface.actions, persistence=0.25)
-    envs, steps = max(RECORDING_ENVS, len(domains)), max(RANDOM_STEPS, 1000 * len(domains))
-    affordable = int(MAX_RANDOM_BYTES / (2 * np.prod(interface.observations.shape)))
-    steps = min(steps, max(affordable, 500 * len(domains)))
-    recorded = record(domains, RawView(), None, random, envs, steps, seed)
-    played = dict(zip(environments, recorded, strict=True))
+    played = _random_play(environments, seed)
     data = {
         name: played[name] if name in played else draw(domain, interface, seed)
         for name, domain in sources.items()
@@ -128,9 +124,25 @@ def survey(
         perception = (learner or MiSSVAE()).fit(logs, seed)
     factors = {name: perception.calibrate(log) for name, log in data.items()}
     states = {name: perception.states(log, factors[name]) for name, log in data.items()}
-    rewards = np.concatenate([np.asarray(log.rewards) for log in recorded])
-    terminations = np.concatenate([log.terminations for log in recorded])
+    rewards = np.concatenate([np.asarray(log.rewards) for log in played.values()])
+    terminations = np.concatenate([log.terminations for log in played.values()])
     return Survey(interface, perception, factors, states, RewardScale.of(rewards, terminations))
+
+
+def _random_play(domains: Mapping[str, SimulatedDomain], seed: int) -> dict[str, Trajectories]:
+    """Large frames allow few steps, which then go to few environments so that each gets far."""
+    largest = max(np.prod(domain.observation_shape) for domain in domains.values())
+    affordable = max(MAX_RANDOM_BYTES / (2 * largest), 500 * len(domains))
+    steps_each = min(max(RANDOM_STEPS, 1000 * len(domains)), affordable) / len(domains)
+    played: dict[str, Trajectories] = {}
+    for interface in dict.fromkeys(domain.interface for domain in domains.values()):
+        alike = {name: one for name, one in domains.items() if one.interface == interface}
+        envs = min(int(steps_each / SHORTEST_RANDOM_RUN) * len(alike), RECORDING_ENVS)
+        envs, steps = max(envs, len(alike)), round(steps_each * len(alike))
+        random = Dithered(None, 1.0, interface.actions, persistence=0.25)
+        logs = record(list(alike.values()), RawView(), None, random, envs, steps, seed)
+        played |= zip(alike, logs, strict=True)
+    return played
 
 
 def draw(domain: Domain, interface: Interface, seed: int) -> Trajectories:

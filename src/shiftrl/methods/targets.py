@@ -15,6 +15,7 @@ from shiftrl.control.episodes import key_of
 from shiftrl.control.learner import RewardScale
 from shiftrl.control.networks import Network
 from shiftrl.control.policy import PlainPolicy
+from shiftrl.control.sensors import sensed
 from shiftrl.control.streams import Experience
 from shiftrl.control.views import Step, View
 from shiftrl.data.domain import Domain, SimulatedDomain
@@ -63,6 +64,7 @@ class Senses:
         self, target: SimulatedDomain, policy: PlainPolicy, epsilon: float, steps: int, *seed: int
     ) -> Trajectories:
         """`steps` transitions from a new episode, sampled from `policy` or, with ε, at random."""
+        policy = policy.seeing(target.observation_shape)
         explorer = _Explorer(policy, self.actions, epsilon, np.random.default_rng(seed))
         return target.collect(steps, int(key_of(*seed)[0] >> 1), explorer)
 
@@ -71,6 +73,7 @@ class Senses:
 
         The rewards are still in the environment's own units.
         """
+        data = sensed(data, context)
         jumps = data.observations[1:] != data.next_observations[:-1]
         starts = data.episode_starts | np.append(True, jumps.any(tuple(range(1, jumps.ndim))))
         rows = np.arange(len(data)) + np.cumsum(starts) - 1  # A row is left for each reset.

@@ -58,10 +58,15 @@ def find_parents(
     return parents, fit
 
 
-def needed_states(parents: Bool[np.ndarray, "effects causes"]) -> Bool[np.ndarray, " states"]:
-    """The ancestors of the reward or of termination, which are the last two effects: s_min."""
+def needed_states(
+    parents: Bool[np.ndarray, "effects causes"], kept: Bool[np.ndarray, " states"] | bool = False
+) -> Bool[np.ndarray, " states"]:
+    """The ancestors of the reward or of termination, which are the last two effects: s_min.
+
+    States that are `kept` count as causes of the reward.
+    """
     states = len(parents) - 2
-    needed = np.asarray(parents[states:, :states].any(0))
+    needed = np.asarray(parents[states:, :states].any(0) | kept)
     while (new := parents[:states, :states][needed].any(0) & ~needed).any():
         needed = needed | new
     return needed

@@ -46,12 +46,16 @@ def fit_model(
     seed: int,
     masks: bool = True,
     false_alarm_rate: float = FALSE_ALARM_RATE,
+    kept: tuple[str, ...] = (),
 ) -> Model:
-    """Fit all domains at once. Without `masks`, every cause and factor reaches every effect."""
+    """Fit all domains at once. Without `masks`, every cause and factor reaches every effect.
+
+    The states `kept` are in s_min whatever the graph says.
+    """
     table, rng = Table.of(data), np.random.default_rng(seed)
     structure = discover(table, false_alarm_rate, rng, masks)
     changes, effects = structure.findings.changes, table.layout.effects
-    needed = needed_states(structure.parents)
+    needed = needed_states(structure.parents, np.isin(table.layout.states, kept))
     if masks:
         changed = np.isin(effects, list(changes))
         block = np.append(np.where(needed | ~needed.any(), DYNAMICS, SPARE), [TASK, TASK])
@@ -69,7 +73,7 @@ def fit_model(
         chosen = descend(chosen, table, rng, steps=FINAL_STEPS, rate=5e-3)
         fit = replace(chosen, mechanisms=mechanisms.put(changed, chosen.mechanisms))
     calibration = calibrate(fit, table, transfer_error, rng)
-    explanation = _explanation(table, structure, fit, calibration, false_alarm_rate)
+    explanation = _explanation(table, structure, needed, fit, calibration, false_alarm_rate)
     return Model(table.layout, fit, calibration, explanation)
 
 
@@ -82,7 +86,12 @@ def sketch_factors(data: Mapping[str, Trajectories], seed: int) -> dict[str, np.
 
 
 def _explanation(
-    table: Table, structure: Structure, fit: Fit, calibration: Calibration, false_alarm_rate: float
+    table: Table,
+    structure: Structure,
+    needed: np.ndarray,
+    fit: Fit,
+    calibration: Calibration,
+    false_alarm_rate: float,
 ) -> Explanation:
     layout, axes = table.layout, calibration.axes
     causes = np.array(layout.causes)
@@ -96,7 +105,7 @@ def _explanation(
             for effect, reads in zip(layout.effects, structure.parents, strict=True)
         },
         changes=structure.findings.changes,
-        needed_states=tuple(np.array(layout.states)[needed_states(structure.parents)].tolist()),
+        needed_states=tuple(np.array(layout.states)[needed].tolist()),
         factor_names=axes.names,
         minimal_factors=tuple(axes.minimal.tolist()),
         change_factors={

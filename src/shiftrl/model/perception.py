@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Protocol, final
+from typing import NamedTuple, Protocol, final
 
 import equinox as eqx
 from jaxtyping import Array, Float, PyTree
@@ -12,10 +12,22 @@ from shiftrl.control.views import Step, View
 from shiftrl.data.trajectories import Trajectories
 
 
+class Doubt(NamedTuple):
+    """Why a domain's observation factors may be wrong: none fit, or the data were too few."""
+
+    unexplained: bool
+    reason: str
+
+
 class Perception(View):
     """A view whose features are the state. Its context is a domain's observation factors, θ_o."""
 
     names: eqx.AbstractVar[tuple[str, ...]]
+
+    @property
+    def colliding_states(self) -> tuple[str, ...]:
+        """The states of things that can collide, which happens too seldom for a graph to show."""
+        return ()
 
     @abstractmethod
     def calibrate(self, data: Trajectories) -> PyTree:
@@ -28,6 +40,10 @@ class Perception(View):
     def common_factors(self, calibrated: Sequence[PyTree]) -> PyTree:
         """One set of observation factors for a method that does not tell domains apart."""
         return calibrated[0]
+
+    def doubt(self, observation_factors: PyTree) -> Doubt | None:
+        """What speaks against these calibrated factors, if anything does."""
+        return None
 
 
 class PerceptionLearner(Protocol):

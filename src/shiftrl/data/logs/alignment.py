@@ -19,7 +19,7 @@ def aligned(log: Trajectories, interface: Interface) -> tuple[Trajectories, list
         notes.append(f"The action's numbers were taken in the order {quoted(actions)}.")
     log, layout = replace(log, action_names=None), interface.observations
     if not isinstance(layout, Vectors):
-        layout.encode(log.observations)
+        layout.check_kind(log.observations)
         return log, notes
     if log.has_images:
         raise InputError(f"the log holds images, but the sources have {layout}")

@@ -1,21 +1,30 @@
 """What the MiSS-VAE asks of an encoder, which also decodes."""
 
 import abc
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
+import jax
+import numpy as np
 from jaxtyping import Array, Float
 
+from shiftrl.data.spaces import Actions
+from shiftrl.model.perception import Doubt
+from shiftrl.model.vision.frames import shrink
+from shiftrl.model.vision.record import Record
 from shiftrl.model.vision.scenery import Frames
 
 Code = Float[Array, " code"]
 Picture = Float[Array, "height width channel"]
 
+CALIBRATION_STEPS = 200
+
 
 class Encoder(eqx.Module):
     """Turns one frame into a code of about unit scale, and a code back into a frame.
 
-    A domain's *appearance* (theta_o) is any tree of arrays. Frames arrive shrunk to `resolution`.
+    A domain's *appearance* (theta_o) is any tree of arrays.
     """
 
     names: eqx.AbstractVar[tuple[str, ...]]
@@ -26,12 +35,24 @@ class Encoder(eqx.Module):
     def parts(self) -> tuple[str, ...]:
         """The names of the things that the decoder draws."""
 
-    @abc.abstractmethod
-    def calibrate(self, frames: Frames) -> Any:
-        """The appearance of the domain that these frames come from."""
+    @property
+    def colliding(self) -> tuple[str, ...]:
+        """The names in the code of things whose paths are known to cross."""
+        return ()
 
     @abc.abstractmethod
-    def read(self, image: Picture, appearance: Any) -> Any:
+    def appearance_of(self, record: Record, actions: Actions) -> Any:
+        """The appearance of the domain that `record` comes from."""
+
+    def common_appearance(self, appearances: Sequence[Any]) -> Any:
+        """One appearance for a method that does not tell the domains apart."""
+        return jax.tree.map(lambda *values: np.median(values, axis=0), *appearances)
+
+    def doubt(self, appearance: Any) -> Doubt | None:
+        return None
+
+    @abc.abstractmethod
+    def see(self, observation: Array, appearance: Any) -> Any:
         """The part of encoding that has nothing to learn, which training does only once."""
 
     @abc.abstractmethod
@@ -53,3 +74,21 @@ class Encoder(eqx.Module):
     @abc.abstractmethod
     def jump_sizes(self) -> Code:
         """A step larger than this is a reappearance elsewhere, and says nothing of speed."""
+
+
+class ShrinkingEncoder(Encoder):
+    """An encoder that works on frames averaged down to its `resolution`."""
+
+    @abc.abstractmethod
+    def calibrate(self, frames: Frames) -> Any:
+        """As `appearance_of`, from shrunk frames."""
+
+    @abc.abstractmethod
+    def read(self, image: Picture, appearance: Any) -> Any:
+        """As `see`, from a shrunk frame."""
+
+    def appearance_of(self, record: Record, actions: Actions) -> Any:
+        return self.calibrate(record.thinned(CALIBRATION_STEPS).shrunk(self.resolution))
+
+    def see(self, observation: Array, appearance: Any) -> Any:
+        return self.read(shrink(observation, self.resolution), appearance)

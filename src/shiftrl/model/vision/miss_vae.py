@@ -13,11 +13,12 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
+from shiftrl.control.sensors import Resize, sensed
 from shiftrl.data.spaces import Actions, Choices, Images, read_action_space
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.vision import objective, scenery
 from shiftrl.model.vision.encoder import Encoder
-from shiftrl.model.vision.frames import evenly_spaced, shrink
+from shiftrl.model.vision.frames import evenly_spaced
 from shiftrl.model.vision.objective import Model, Steps
 from shiftrl.model.vision.objects import discover_objects
 from shiftrl.model.vision.patches import principal_patches
@@ -25,6 +26,7 @@ from shiftrl.model.vision.posterior import Evidence, recurrent_posterior, window
 from shiftrl.model.vision.prior import untrained_prior
 from shiftrl.model.vision.record import Record, action_features
 from shiftrl.model.vision.sight import Sight, state_names
+from shiftrl.model.vision.sprites import discover_sprites
 
 FEWEST_TRANSITIONS = 100
 MOST_TRAINING_STEPS = 20_000
@@ -44,19 +46,19 @@ class MiSSVAE:
     """Learns a latent state from the frames of several domains.
 
     Attributes:
-        encoder: "objects" for a few things that move over a still background, "patches" for any
-            other scene, or "auto" to choose from the data.
+        encoder: "objects" for a few things that move over a still background, "sprites" if
+            they are tiny or the frames are turned, "patches" for any other scene, or "auto".
         posterior: "window" filters the last few frames and actions. "recurrent" is the paper's:
             a GRU that also reads rewards and theta, with a learned variance, and sampled.
         resolution: Larger frames are averaged down until no side exceeds this.
         history: How many frames the window posterior reads.
-        most_objects: The most objects that the object encoder looks for.
+        most_objects: The most objects that the object or sprite encoder looks for.
         restarts: Attempts at each number of objects. Held-out frames choose between them.
         code_size: The most dimensions in the patch encoder's code.
         updates: Gradient steps of the joint training.
     """
 
-    encoder: Literal["auto", "objects", "patches"] = "auto"
+    encoder: Literal["auto", "objects", "sprites", "patches"] = "auto"
     posterior: Literal["window", "recurrent"] = "window"
     resolution: int = 64
     history: int = 6
@@ -66,7 +68,8 @@ class MiSSVAE:
     updates: int = 1000
 
     def __post_init__(self) -> None:
-        choices = {"encoder": ("auto", "objects", "patches"), "posterior": ("window", "recurrent")}
+        encoders = ("auto", "objects", "sprites", "patches")
+        choices = {"encoder": encoders, "posterior": ("window", "recurrent")}
         for name, allowed in choices.items():
             if getattr(self, name) not in allowed:
                 raise InputError(f"{name} must be one of {allowed}, got {getattr(self, name)!r}")
@@ -100,9 +103,12 @@ class MiSSVAE:
     def _fit(
         self, data: Mapping[str, Trajectories], seed: int, images: Images, actions: Actions
     ) -> Sight:
-        records = [Record.of(part) for part in data.values()]
         encoder_key, posterior_key, prior_key, train_key = jax.random.split(jax.random.key(seed), 4)
-        encoder, appearances = self._first_encoder(records, encoder_key)
+        sprites = self._sprite_encoder(list(data.values()), actions)
+        resize = None if sprites else Resize(images.shape[:2])
+        sensors = sprites[1] if sprites else [resize] * len(data)
+        records = [Record.of(sensed(*pair)) for pair in zip(data.values(), sensors, strict=True)]
+        encoder, appearances = sprites or self._first_encoder(records, encoder_key)
 
         steps = _read(encoder, appearances, records, actions)
         rewards = steps.reward[~steps.first]
@@ -125,8 +131,28 @@ class MiSSVAE:
         model = Model(encoder, posterior, prior, jnp.asarray(np.float32(factors)))
         model, loss = objective.train(model, steps, updates=self.updates, key=train_key)
         scores = jnp.asarray(reward_scale), jnp.asarray(np.float32(loss))
-        names = state_names(encoder, posterior, actions)
-        return Sight(names, model.encoder, model.posterior, model.prior, *scores, images, actions)
+        names, parts = state_names(encoder, posterior, actions), model[:3]
+        return Sight(names, *parts, *scores, images, actions, resize)
+
+    def _sprite_encoder(
+        self, data: Sequence[Trajectories], actions: Actions
+    ) -> tuple[Encoder, Sequence[PyTree]] | None:
+        """The sprite encoder if it is asked for, or if shrinking the frames would not do."""
+        sizes = np.array([part.observations.shape[1:3] for part in data])
+        reshaped = np.ptp(np.log(sizes[:, 0] / sizes[:, 1])) > 0.1
+        block = math.ceil(sizes.max() / self.resolution)
+        insist = self.encoder == "sprites"
+        if not insist and not (self.encoder == "auto" and (reshaped or block > 1)):
+            return None
+        records = [Record.of(part) for part in data]
+        if not insist and not _has_background(records[0].thinned(100).shrunk(self.resolution)):
+            return None
+        found = discover_sprites(records, actions, self.most_objects)
+        if found is None and insist:
+            raise InputError('no moving sprite was found in the frames; try encoder="patches"')
+        if found is not None and (insist or reshaped or found[0].scene.areas.min() < block**2):
+            return found
+        return None
 
     def _first_encoder(
         self, records: Sequence[Record], key: PRNGKeyArray
@@ -172,10 +198,10 @@ def _spaces(data: Mapping[str, Trajectories]) -> tuple[Images, Actions]:
     for name, part in data.items():
         if not part.has_images or part.observations.shape[3:] not in ((), (1,), (3,)):
             raise InputError(f"domain {name!r} needs grey or RGB frames of uint8, channels last")
-        if part.observations.shape[1:] != shape:
+        if part.observations.shape[3:] != shape[2:]:
             raise InputError(
                 f"domain {name!r} has frames of shape {part.observations.shape[1:]}, "
-                f"but {first_name!r} has {shape}"
+                f"but {first_name!r} has {shape}; only height and width may differ"
             )
         if len(part) < FEWEST_TRANSITIONS:
             raise InputError(
@@ -213,8 +239,8 @@ def _read(
 
 
 @jax.jit
-def _read_all(encoder: Encoder, frames: np.ndarray, appearance: PyTree) -> PyTree:
-    return jax.vmap(lambda one: encoder.read(shrink(one, encoder.resolution), appearance))(frames)
+def _read_all(encoder: Encoder, frames: jax.Array, appearance: PyTree) -> PyTree:
+    return jax.vmap(encoder.see, (0, None))(frames, appearance)
 
 
 @jax.jit

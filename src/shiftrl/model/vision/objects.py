@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from shiftrl._storage import stored
 from shiftrl.model.vision import grouping, scenery
 from shiftrl.model.vision.coordinates import MEASURES, Coordinate, choose_coordinates
-from shiftrl.model.vision.encoder import Code, Encoder, Picture
+from shiftrl.model.vision.encoder import Code, Picture, ShrinkingEncoder
 from shiftrl.model.vision.frames import evenly_spaced
 from shiftrl.model.vision.grouping import PIXEL_VARIANCE, Grouper, Palette
 from shiftrl.model.vision.marks import Marks, find_marks, ink_of
@@ -68,7 +68,7 @@ class BlobDecoder(eqx.Module):
 
 
 @stored
-class ObjectEncoder(Encoder):
+class ObjectEncoder(ShrinkingEncoder):
     """The code is a chosen few of the objects' positions, sizes and orientations."""
 
     grouper: Grouper

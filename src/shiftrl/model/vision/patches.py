@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
-from shiftrl.model.vision.encoder import Code, Encoder, Picture
+from shiftrl.model.vision.encoder import Code, Picture, ShrinkingEncoder
 from shiftrl.model.vision.frames import evenly_spaced
 from shiftrl.model.vision.scenery import Frames
 
@@ -32,7 +32,7 @@ class Lighting(eqx.Module):
 
 
 @stored
-class PatchEncoder(Encoder):
+class PatchEncoder(ShrinkingEncoder):
     """Principal components, which a network over 8×8 patches learns to correct."""
 
     mean: Picture

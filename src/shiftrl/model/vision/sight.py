@@ -12,18 +12,17 @@ from jaxtyping import Array, Float, PyTree
 
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
+from shiftrl.control.sensors import Resize, sensed
 from shiftrl.control.views import Step
 from shiftrl.data.spaces import Actions, Choices, Images
 from shiftrl.data.trajectories import Trajectories
-from shiftrl.model.perception import Perception
+from shiftrl.model.perception import Doubt, Perception
 from shiftrl.model.vision.encoder import Encoder
-from shiftrl.model.vision.frames import shrink
 from shiftrl.model.vision.objective import estimate_factors
 from shiftrl.model.vision.posterior import Evidence, Posterior, RecurrentPosterior
 from shiftrl.model.vision.prior import Prior
 from shiftrl.model.vision.record import Record, action_features
 
-_CALIBRATION_STEPS = 200
 _ESTIMATION_STEPS = 1000
 _WEAKEST_EDGE = 0.03
 
@@ -34,9 +33,11 @@ class ObservationFactors(eqx.Module):
     """What perception knows of one domain."""
 
     appearance: PyTree
-    """theta_o: an `Appearance` for the object encoder, a `Lighting` for the patch encoder."""
+    """theta_o: an `Appearance`, a `Lighting` or a `Look`, for objects, patches or sprites."""
     dynamics: Float[Array, " factor"]
     """The prior's own theta, for the recurrent posterior. The default one gets zeros."""
+    resize: Resize | None = None
+    """Brings frames to the first source's size, unless the appearance reads them at any."""
 
 
 @final
@@ -52,6 +53,12 @@ class Sight(Perception):
     held_out_loss: Float[Array, ""]
     images: Images = eqx.field(static=True)
     actions: Actions = eqx.field(static=True)
+    resize: Resize | None = None
+
+    @property
+    def colliding_states(self) -> tuple[str, ...]:
+        colliding = self.encoder.colliding
+        return tuple(name for name in self.names if name.removesuffix("_velocity") in colliding)
 
     @property
     def observation_edges(self) -> set[tuple[str, str]]:
@@ -69,21 +76,25 @@ class Sight(Perception):
         return self._believe(memory, self._evidence(step, context.appearance), context.dynamics)
 
     def calibrate(self, data: Trajectories) -> ObservationFactors:
-        record = self._record(data)
-        frames = record.thinned(_CALIBRATION_STEPS).shrunk(self.encoder.resolution)
-        appearance = self.encoder.calibrate(frames)
+        self.images.check_kind(data.observations)
+        appearance = self.encoder.appearance_of(self._record(data, None), self.actions)
+        dynamics = jnp.asarray(np.zeros(self.prior.transition.bias.shape[1] - 1, np.float32))
         if isinstance(self.posterior, RecurrentPosterior):
-            return ObservationFactors(appearance, self.dynamics_factors(data, appearance))
-        unknown = np.zeros(self.prior.transition.bias.shape[1] - 1, np.float32)
-        return ObservationFactors(appearance, jnp.asarray(unknown))
+            dynamics = self.dynamics_factors(data, appearance)
+        return ObservationFactors(appearance, dynamics, self.resize)
 
     def common_factors(self, calibrated: Sequence[PyTree]) -> ObservationFactors:
         """The middle of the domains' factors, for a method that does not tell them apart."""
-        return jax.tree.map(lambda *values: np.median(values, axis=0), *calibrated)
+        appearance = self.encoder.common_appearance([one.appearance for one in calibrated])
+        dynamics = jnp.asarray(np.median([one.dynamics for one in calibrated], axis=0))
+        return ObservationFactors(appearance, dynamics, self.resize)
+
+    def doubt(self, observation_factors: ObservationFactors) -> Doubt | None:
+        return self.encoder.doubt(observation_factors.appearance)
 
     def states(self, data: Trajectories, observation_factors: ObservationFactors) -> Trajectories:
         """`data` over states, less each episode's first row, whose velocities are unknown."""
-        record = self._record(data)
+        record = self._record(data, observation_factors.appearance)
         memory, parts = _blank(self), []
         for steps in self._steps(record):
             memory, part = _follow(self, memory, steps, observation_factors)
@@ -103,15 +114,14 @@ class Sight(Perception):
 
     def dynamics_factors(self, data: Trajectories, appearance: PyTree) -> Array:
         """The prior's theta for `data`, with all else frozen."""
-        record = self._record(data).thinned(_ESTIMATION_STEPS)
+        record = self._record(data, appearance).thinned(_ESTIMATION_STEPS)
         parts = [_gather(self, steps, appearance) for steps in self._steps(record)]
         evidence = jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
         evidence.first[len(record) :] = True
         return estimate_factors(self.posterior, self.prior, evidence)
 
     def _evidence(self, step: Step, appearance: PyTree) -> Evidence:
-        image = shrink(step.observation, self.encoder.resolution)
-        code, in_view = self.encoder.encode(self.encoder.read(image, appearance))
+        code, in_view = self.encoder.encode(self.encoder.see(step.observation, appearance))
         action = jnp.where(step.first, 0, action_features(self.actions, step.action))
         centre, scale = self.reward_centre_and_scale
         return Evidence(code, in_view, action, (step.reward - centre) / scale, step.first)
@@ -121,15 +131,10 @@ class Sight(Perception):
         previous = evidence.action[_remembered(self.actions).start :]
         return memory, jnp.append(belief.sample, previous)
 
-    def _record(self, data: Trajectories) -> Record:
+    def _record(self, data: Trajectories, appearance: PyTree) -> Record:
         if len(data) == 0:
             raise InputError("the log is empty: it holds no transitions")
-        for frames in (data.observations, data.next_observations):
-            if frames.dtype != np.uint8 or frames.shape[1:] != self.images.shape:
-                raise InputError(
-                    f"expected {self.images}, got {frames.dtype} of shape {frames.shape[1:]}"
-                )
-        return Record.of(data)
+        return Record.of(sensed(data, (appearance, self.resize)))
 
     def _steps(self, record: Record) -> Iterator[Step]:
         actions, rewards = record.actions(self.actions), record.rewards
