@@ -1,0 +1,76 @@
+"""The pong-orientation preset from end to end on the real emulator, with next to no training."""
+
+import re
+from contextlib import closing
+from functools import partial
+from types import SimpleNamespace
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.wrappers import TransformObservation
+
+import shiftrl
+from shiftrl import experiments
+from shiftrl._errors import InputError
+from shiftrl.control.episodes import evaluate
+from shiftrl.data.domain import SimulatedDomain
+from shiftrl.experiments import building
+from shiftrl.methods import rounds, survey
+from shiftrl.report import atari as atari_report
+from shiftrl.report.page import Page
+
+pytest.importorskip("ale_py")
+
+SPEC = experiments.load("pong-orientation")
+pong = partial(gymnasium.make, "shiftrl/Pong-v0", **SPEC.arguments)
+
+
+@pytest.fixture(scope="module")
+def agent():
+    learner = shiftrl.DQN(
+        envs=2, capacity=500, updates=1, test_episodes=2, episode_steps=10, keep_replay=True
+    )
+    brief = {"steps": 300, "learner": learner, "imagination": 0.0}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(survey, "MAX_RANDOM_BYTES", 0)
+        patch.setattr(rounds, "RECORDING_ENVS", 2)
+        agent = shiftrl.AdaRL(perception=shiftrl.MiSSVAE(history=3, updates=10), **brief)
+        return agent.fit(building.environments(SPEC, "sources"))
+
+
+def test_an_adapted_policy_plays_a_turned_game_as_it_plays_the_upright_one(agent, tmp_path):
+    turned = partial(pong, orientation=90, colour="yellow", max_episode_steps=200)
+    policy = agent.adapt(turned)
+    assert policy.context.observation_factors.appearance.degrees == 90
+    assert policy.verdict == "interpolating"
+    policy.save(tmp_path / "policy")
+
+    with closing(turned()) as env, closing(pong()) as plain:
+        game = shiftrl.collect(env, 150, seed=5, policy=shiftrl.load(tmp_path / "policy"))
+        usual = shiftrl.collect(plain, 150, seed=5, policy=agent.adapt(pong))
+    assert game.rewards.any()
+    assert len(set(game.actions)) > 1
+    np.testing.assert_array_equal(game.actions, usual.actions)
+    assert np.all(np.abs(evaluate(policy, SimulatedDomain(turned), episodes=2)) <= 6)
+    with pytest.raises(InputError, match=r"shape \(160, 210, 3\), got uint8 of shape \(210"):
+        policy.predict(usual.observations[0])
+
+
+def test_a_shifted_picture_is_unexplained(agent):
+    policy = agent.adapt(
+        lambda: TransformObservation(pong(), partial(np.roll, shift=40, axis=0), None)
+    )
+    assert policy.verdict == "unexplained"
+    assert "No turn, scale, colours and noise level" in policy.reason
+
+
+def test_the_report_shows_every_domain(agent):
+    targets = building.environments(SPEC, "targets")
+    results = SimpleNamespace(spec=SPEC, named=str, policy=lambda name: agent.adapt(targets[name]))
+    page = Page("Pong")
+    atari_report.add_sections(page, results)
+    cells = re.sub("<[^>]+>", " ", page.html())
+    assert re.search(r"180°\s+180°\s+1.00\s+0.00", cells)
+    assert re.search(r"270° \(target\)\s+270°", cells)
+    assert "#ececec" in cells  # The ball's colour.
