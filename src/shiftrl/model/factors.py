@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from shiftrl.model.estimation import estimate
 from shiftrl.model.fitting import Fit, descend
-from shiftrl.model.mechanisms import MAX_FACTORS
+from shiftrl.model.mechanisms import MAX_FACTORS, NOISE_FLOOR
 from shiftrl.model.table import TRAINING, Rows, Table
 
 BLOCKS = DYNAMICS, TASK, SPARE = range(3)
@@ -33,6 +33,9 @@ FORMS = (
 
 TOLERANCE = 0.1
 """The nats per row and effect that a simpler form may lose."""
+
+NOISY_TOLERANCE = 0.035
+"""The same for any one noisy effect, where even a large change is worth few nats."""
 
 TRIAL_STEPS = 1600
 JUDGED_ROWS = 2048
@@ -82,7 +85,9 @@ def choose_factors(
 
     held_out = np.flatnonzero(table.part != TRAINING)
     judged, bias = table.sample(held_out, (JUDGED_ROWS,), rng), table.termination_bias
-    free_mean, free_score = free.assess(judged)[0, changed], _score(free, judged, bias)[changed]
+    free_mean, free_noise, _ = free.assess(judged)[:, changed]
+    free_score = _score(free, judged, bias)[changed]
+    noisy = np.median(free_noise, axis=1) > 3 * NOISE_FLOOR
     untrained = Fit.free(table, rng).mechanisms.weights
     mechanisms = replace(free.mechanisms, weights=untrained).take(changed)
     blank = Fit(mechanisms, start.astype(np.float32)).masked(block=block)
@@ -106,6 +111,7 @@ def choose_factors(
             trial = _with_estimate(trial, table, extreme, rng)
         excess = _score(trial, judged, bias) - free_score
         by_block = np.bincount(block, excess, len(BLOCKS)) / np.bincount(block, None, 3).clip(1)
+        np.maximum.at(by_block, block[noisy], excess[noisy] * TOLERANCE / NOISY_TOLERANCE)
         if form == "linear" and size == domains - 1:
             # So many factors fit any domains at all, and a blend of two goals is seldom a goal.
             by_block[TASK] = max(by_block[TASK], 0) + 2 * TOLERANCE
