@@ -9,6 +9,7 @@ from shiftrl.model.vision.coordinates import MEASURES, choose_coordinates
 from shiftrl.model.vision.frames import shrink
 from shiftrl.model.vision.objective import infer
 from shiftrl.model.vision.posterior import Evidence, window_posterior
+from shiftrl.model.vision.prior import untrained_prior
 from shiftrl.model.vision.record import Record
 
 TIME = np.arange(2000)
@@ -72,6 +73,17 @@ def test_a_hidden_object_stays_where_it_was_last_seen(pushed):
     found = states_of(posterior, evidence._replace(in_view=in_view))[:, 0]
     np.testing.assert_allclose(found[hidden], evidence.code[9, 0], atol=1e-6)
     np.testing.assert_allclose(found[~hidden], evidence.code[~hidden, 0], atol=1e-5)
+
+
+def test_something_that_moves_only_when_pushed_has_no_velocity(pushed):
+    evidence = pushed[0]
+    code = np.cumsum(evidence.action, axis=0) / 10
+    evidence = evidence._replace(code=code, in_view=np.ones_like(code))
+    posterior = window_posterior(evidence, np.ones(1, np.float32), lags=2)
+    np.testing.assert_allclose(states_of(posterior, evidence), code, atol=1e-5)
+    prior = untrained_prior(posterior, codes=1, actions=1, factors=1, key=jax.random.key(0))
+    reached = jax.jit(type(prior).next_state)(prior, code[0], np.zeros((2, 1)), np.zeros(1))
+    np.testing.assert_allclose(reached, code[0], atol=0.05)
 
 
 def test_a_record_shows_each_frame_once_and_finds_an_unflagged_gap():

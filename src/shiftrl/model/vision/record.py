@@ -44,7 +44,7 @@ class Record:
             starts[at] = not np.array_equal(data.observations[at], data.next_observations[at - 1])
         row = np.repeat(np.arange(len(data)), 1 + starts)
         opens = np.append(row[1:] == row[:-1], False)
-        return cls(data, row, opens, opens)
+        return cls(data, row, opens, opens | ~data.has_next[row])
 
     def __len__(self) -> int:
         return len(self.row)
