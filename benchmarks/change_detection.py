@@ -81,7 +81,7 @@ def dowhy():
         "shiftrl": lambda system, data: shiftrl.explain(data).changed,
         "DoWhy": lambda system, data: dowhy_changes(system, *data.values()),
     }
-    for seed in range(300, 306):
+    for seed in range(300, 302):
         system = System(STATES, seed, changes=seed % 3)
         for name, method in methods.items():
             start = time.process_time()

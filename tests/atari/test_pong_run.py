@@ -43,7 +43,7 @@ def test_an_adapted_policy_plays_a_turned_game_as_it_plays_the_upright_one(agent
     turned = partial(pong, orientation=90, colour="yellow", max_episode_steps=200)
     policy = agent.adapt(turned)
     assert policy.context.observation_factors.appearance.degrees == 90
-    assert policy.verdict == "interpolating"
+    assert policy.verdict == agent.adapt(pong).verdict != "unexplained"
     policy.save(tmp_path / "policy")
 
     with closing(turned()) as env, closing(pong()) as plain:

@@ -47,7 +47,8 @@ def bandits(bandit):
 @pytest.fixture(scope="session")
 def fitted(bandits):
     """Each method, fitted once on two bandits with opposite best arms."""
-    return cache(lambda name: make_method(name, steps=60_000).fit(bandits))
+    steps = {"mql": 100_000}  # With fewer, its adaptation can undo a barely settled fit.
+    return cache(lambda name: make_method(name, steps=steps.get(name, 60_000)).fit(bandits))
 
 
 @pytest.fixture(scope="session")
