@@ -82,7 +82,8 @@ def test_scaled_returns_restore_to_the_true_ones(rewards, offset, factor):
     ends = np.arange(len(rewards)) == len(rewards) - 1
     scale, discounts = RewardScale(offset, factor), 0.9 ** np.arange(len(rewards))
     scaled = scale.apply(Experience(None, None, np.array(rewards), ends, ends, None), 0.9).rewards
-    assert scale.restore(scaled @ discounts, 0.9) == pytest.approx(rewards @ discounts, abs=1e-6)
+    restored = scaled @ discounts / scale.factor + scale.offset / (1 - 0.9)
+    assert restored == pytest.approx(rewards @ discounts, abs=1e-6)
 
 
 def test_a_rebased_network_is_the_same_function():

@@ -9,55 +9,55 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from shiftrl._errors import InputError
 from shiftrl._storage import stored
-from shiftrl.control.behaviour import Dithered
-from shiftrl.control.learner import Learner, LearnerState, adam_step, anneal, start_adam
+from shiftrl.control.learner import LearnerState, adam_step, anneal, start_adam
 from shiftrl.control.networks import QNetwork
+from shiftrl.control.q_learning import Penalty, QLearner, no_penalty
 from shiftrl.control.replay import Replay, Transitions, multi_step
 from shiftrl.control.streams import Experience
-from shiftrl.data.spaces import Actions, Choices
+from shiftrl.data.spaces import Actions
+
+REPLAY_BYTES = 100_000_000
 
 
 @final
 @stored
 @dataclass(frozen=True, kw_only=True)
-class DQN(Learner):
-    """Double DQN with multi-step returns. It makes `updates` gradient steps after each rollout."""
+class DQN(QLearner):
+    """Double DQN with multi-step returns. It makes `updates` gradient steps after each rollout.
 
-    hidden: tuple[int, ...] = (64, 64)
-    capacity: int = 200_000
+    The replay holds `capacity` transitions. None means 200,000, or as many as fit in 100 MB.
+    """
+
+    capacity: int | None = None
     batch_size: int = 256
     updates: int = 8
     lookahead: int = 5
     target_rate: float = 0.02
-    learning_rate: float = 1e-3
-    final_epsilon: float = 0.05
-    persistence: float = 0.25
-
-    def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> QNetwork:
-        if not isinstance(actions, Choices):
-            raise InputError(f"DQN needs discrete actions, got {actions}")
-        return QNetwork.new(features, self.hidden, actions.count, rng)
 
     def start(self, network: QNetwork, features: int, actions: Actions) -> LearnerState:
-        replay = Replay.empty(Transitions.blank(self.capacity, features, actions))
+        capacity = self.capacity or int(np.clip(REPLAY_BYTES // (8 * features), 8_000, 200_000))
+        replay = Replay.empty(Transitions.blank(capacity, features, actions))
         return LearnerState(network, (network, start_adam(network), replay))
 
-    def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> Dithered:
-        epsilon = anneal(1.0, self.final_epsilon, progress / 0.2)
-        return Dithered(state.network, epsilon, actions, self.persistence)
-
     def update(
-        self, state: LearnerState, experience: Experience, progress: Array, key: PRNGKeyArray
+        self,
+        state: LearnerState,
+        experience: Experience,
+        progress: Array,
+        key: PRNGKeyArray,
+        penalty: Penalty = no_penalty,
     ) -> LearnerState:
         target, moments, replay = state.rest
         replay = replay.add(*multi_step(experience, self.discount, self.lookahead))
         rate = self.learning_rate * anneal(1.0, 0.05, progress)
 
+        def loss(network: QNetwork, target: QNetwork, batch: Transitions) -> Array:
+            return double_q_loss(network, target, batch) + penalty(network)
+
         def descend(carry: PyTree, batch: Transitions) -> tuple[PyTree, None]:
             network, target, moments = carry
-            gradients = jax.grad(double_q_loss)(network, target, batch)
+            gradients = jax.grad(loss)(network, target, batch)
             network, moments = adam_step(network, gradients, moments, rate)
             target = optax.incremental_update(network, target, self.target_rate)
             return (network, target, moments), None

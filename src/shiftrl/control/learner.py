@@ -66,6 +66,13 @@ class Learner(ABC):
     ) -> LearnerState:
         """Learn from one rollout."""
 
+    def prepared(self, experience: Experience, reward_scale: "RewardScale") -> Experience:
+        """`experience` as `update` takes it: scaled, and ended at each final reward."""
+        if self.final_reward is not None:
+            final = experience.terminated | (jnp.abs(experience.rewards) >= self.final_reward)
+            experience = experience._replace(terminated=final, ended=experience.ended | final)
+        return reward_scale.apply(experience, self.discount)
+
 
 @final
 @stored
@@ -87,10 +94,6 @@ class RewardScale(eqx.Module):
         after_end = experience.terminated * self.offset * discount / (1 - discount)
         rewards = (experience.rewards - self.offset - after_end) * self.factor
         return experience._replace(rewards=rewards)
-
-    def restore(self, values: Array, discount: float) -> Array:
-        """A network's values in the environment's own units."""
-        return values / self.factor + self.offset / (1 - discount)
 
 
 def anneal(start: float, end: float, fraction: Array) -> Array:

@@ -1,52 +1,33 @@
 """PQN: Q(λ) on parallel environments, with no replay and no target network (Gallici, 2025)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import final
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
-from shiftrl._errors import InputError
 from shiftrl._storage import stored
-from shiftrl.control.behaviour import Dithered
-from shiftrl.control.learner import Learner, LearnerState, adam_step, anneal, start_adam
+from shiftrl.control.learner import LearnerState, adam_step, anneal, start_adam
 from shiftrl.control.networks import QNetwork
+from shiftrl.control.q_learning import EXPLORATION, Penalty, QLearner, no_penalty
 from shiftrl.control.streams import Experience
-from shiftrl.data.spaces import Actions, Choices
-
-EXPLORATION = 0.2
-"""The share of training over which ε falls."""
+from shiftrl.data.spaces import Actions
 
 
 @final
 @stored
 @dataclass(frozen=True, kw_only=True)
-class PQN(Learner):
+class PQN(QLearner):
     """The default learner for discrete actions. `trace_decay` is λ."""
 
-    hidden: tuple[int, ...] = (64, 64)
     epochs: int = 2
     minibatches: int = 4
     trace_decay: float = 0.9
-    learning_rate: float = 1e-3
-    final_epsilon: float = 0.05
-    persistence: float = 0.25
-
-    def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> QNetwork:
-        if not isinstance(actions, Choices):
-            raise InputError(f"PQN needs discrete actions, got {actions}")
-        return QNetwork.new(features, self.hidden, actions.count, rng)
 
     def start(self, network: QNetwork, features: int, actions: Actions) -> LearnerState:
         return LearnerState(network, start_adam(network))
-
-    def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> Dithered:
-        epsilon = anneal(1.0, self.final_epsilon, progress / EXPLORATION)
-        return Dithered(state.network, epsilon, actions, self.persistence)
 
     def update(
         self,
@@ -54,7 +35,7 @@ class PQN(Learner):
         experience: Experience,
         progress: Array,
         key: PRNGKeyArray,
-        penalty: Callable[[QNetwork], Array | float] = lambda network: 0.0,
+        penalty: Penalty = no_penalty,
     ) -> LearnerState:
         rate = self.learning_rate * anneal(1.0, 0.05, progress)
         next_values = state.network(experience.features[1:])

@@ -106,7 +106,7 @@ def train(
             features = _feature_count(view, runs[0], contexts)
             if network is None:
                 network = learner.new_network(features, actions, np.random.default_rng(seed))
-            state = _start(learner, network, features, actions)
+            state = start_learning(learner, network, features, actions)
         if replay is not None:
             state = eqx.tree_at(replay_in, state, replay)
         loop = _Loop(state, runs, jnp.asarray(np.zeros(envs, np.int32)), key_of(seed))
@@ -152,7 +152,9 @@ def _feature_count(view: View, run: Run, contexts: PyTree) -> int:
 
 
 @partial(jax.jit, static_argnums=(0, 2, 3))
-def _start(learner: Learner, network: Network, features: int, actions: Actions) -> LearnerState:
+def start_learning(
+    learner: Learner, network: Network, features: int, actions: Actions
+) -> LearnerState:
     return learner.start(network, features, actions)
 
 
@@ -171,7 +173,7 @@ def _iterate(
         for stream, run, stream_key in zip(streams, loop.runs, keys, strict=True)
     ]
     runs, experiences = zip(*rollouts, strict=True)
-    state = _update(learner, loop.state, experiences, reward_scale, progress, update_key)
+    state = learn_from(learner, loop.state, experiences, reward_scale, progress, update_key)
     return _Loop(state, runs, loop.steps_by_env + experiences[0].valid.sum(0), key)
 
 
@@ -181,7 +183,7 @@ def _split(key: PRNGKeyArray, count: int) -> list[PRNGKeyArray]:
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _update(
+def learn_from(
     learner: Learner,
     state: LearnerState,
     experiences: Sequence[Experience],
@@ -189,11 +191,9 @@ def _update(
     progress: Array,
     key: PRNGKeyArray,
 ) -> LearnerState:
+    """One compiled update from rollouts side by side. It uses up `state`."""
     experience = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *experiences)
-    if learner.final_reward is not None:
-        final = experience.terminated | (jnp.abs(experience.rewards) >= learner.final_reward)
-        experience = experience._replace(terminated=final, ended=experience.ended | final)
-    return learner.update(state, reward_scale.apply(experience, learner.discount), progress, key)
+    return learner.update(state, learner.prepared(experience, reward_scale), progress, key)
 
 
 def _advance_hosted(

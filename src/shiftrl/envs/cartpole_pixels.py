@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+from scipy.special import ndtri
 
 from shiftrl._errors import InputError
 from shiftrl.data.dynamics import CompiledEnv, Dynamics
@@ -25,6 +26,8 @@ POLE_COLOUR = (0.8, 0.6, 0.4)
 LARGEST_SIZE = 1024
 
 _LUMA = (0.299, 0.587, 0.114)
+_QUANTILE_BITS = 12
+_NORMAL_QUANTILES = ndtri((np.arange(2**_QUANTILE_BITS) + 0.5) / 2**_QUANTILE_BITS).astype("f")
 
 
 def render(state: State, size: int, grey: bool = False) -> Float[Array, "size size channel"]:
@@ -55,12 +58,12 @@ def _cover(offset: Array | np.ndarray, width: float, pixel: float) -> Array:
 
 
 def _gaussian(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
-    """Standard normal noise from a hash of each pixel's number, ten times faster than JAX's."""
+    """Standard normal noise, looked up by a hash of each pixel's number. JAX's is far slower."""
     bits = jax.random.bits(key) + jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
     for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):  # MurmurHash3's finaliser
         bits = (bits ^ bits >> shift) * np.uint32(multiplier)
-    uniform = ((bits >> 9).astype(jnp.int32) + 0.5) / 2**22 - 1
-    return math.sqrt(2) * jax.lax.erf_inv(uniform)
+    quantile = bits >> (32 - _QUANTILE_BITS)
+    return jnp.asarray(_NORMAL_QUANTILES).at[quantile].get(mode="promise_in_bounds")
 
 
 @final

@@ -15,6 +15,7 @@ from shiftrl.control.policy import Policy
 from shiftrl.data.domain import Domain, DomainLike, simulated
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.methods.method import Method
+from shiftrl.methods.planning import plan_for
 from shiftrl.methods.rounds import (
     FACTOR_SLOTS,
     Plan,
@@ -23,7 +24,7 @@ from shiftrl.methods.rounds import (
     first_round,
     second_round,
 )
-from shiftrl.methods.skill import Skill, plan_for
+from shiftrl.methods.skill import Skill
 from shiftrl.methods.survey import Context, StateView, Survey, draw, survey
 from shiftrl.model.explanation import Explanation
 from shiftrl.model.model import fit_model, sketch_factors

@@ -29,10 +29,10 @@ class History(Method):
 
     def _fit(self, sources: dict[str, Domain]) -> None:
         require_positive(self, "window")
-        scouting = scout(self, sources, pooled=True)
+        scouting = scout(self, sources, self.learner, pooled=True)
         senses, view = scouting.senses, RecallView.of(scouting, self.window)
         trained = train(
-            self.learner or DQN(capacity=view.capacity, learning_rate=2e-3),
+            self.learner or DQN(learning_rate=2e-3),
             scouting.domains,
             view,
             scouting.contexts(),

@@ -6,6 +6,7 @@ each row resembles the target, always near the meta-trained weights.
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
@@ -17,6 +18,7 @@ from jaxtyping import Array, Float, PyTree
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from shiftrl._errors import InputError
 from shiftrl._storage import stored
 from shiftrl.control.dqn import DQN, double_q_loss
 from shiftrl.control.learner import RewardScale, adam_step, start_adam
@@ -31,6 +33,7 @@ from shiftrl.methods.recall import RecallView
 from shiftrl.methods.scouting import require_positive, scout
 from shiftrl.methods.targets import Senses, allowance
 
+LEARNER = DQN(updates=6, learning_rate=2e-3)
 KEPT_ROWS = 8_000
 BATCH_SIZE = 128
 EXPLORATION = 0.2
@@ -106,29 +109,32 @@ class MQL(Method):
 
     window: int = 4
     context_size: int = 16
-    learning_rate: float = 2e-3
     adaptation_rate: float = 1e-4
     replay_updates: int = 100
+    learner: DQN | None = None
     senses: Senses = field(init=False, repr=False)
     view: RecallView = field(init=False, repr=False)
     network: QNetwork = field(init=False, repr=False)
     replay: tuple[Any, ...] = field(init=False, repr=False)
 
     def _fit(self, sources: dict[str, Domain]) -> None:
-        require_positive(
-            self, "window", "context_size", "learning_rate", "adaptation_rate", "replay_updates"
-        )
-        scouting = scout(self, sources)
+        require_positive(self, "window", "context_size", "adaptation_rate", "replay_updates")
+        learner = self.learner or LEARNER
+        if not isinstance(learner, DQN):
+            raise InputError(
+                f"MQL adapts from a replay, so it needs DQN, not {type(learner).__name__}"
+            )
+        scouting = scout(self, sources, self.learner)
         self.senses, self.view = scouting.senses, RecallView.of(scouting, self.window)
         states, size, rng = self.senses.states, self.context_size, np.random.default_rng(self.seed)
         body = RecurrentBody(
             MLP([self.view.width, 3 * size], rng),
             MLP([size, 3 * size], rng),
-            MLP([states + size, *DQN.hidden, 1 + self.senses.actions.count], rng),
+            MLP([states + size, *learner.hidden, 1 + self.senses.actions.count], rng),
             self.window,
         )
         trained = train(
-            DQN(capacity=self.view.capacity, updates=6, learning_rate=self.learning_rate),
+            learner,
             scouting.domains,
             self.view,
             scouting.contexts(),
@@ -144,15 +150,15 @@ class MQL(Method):
         self.replay = tuple(np.asarray(column)[kept] for column in replay.rows)
 
     def _adapt(self, target: Domain) -> Policy:
-        senses = self.senses
+        senses, learner = self.senses, self.learner or LEARNER
         if isinstance(target, SimulatedDomain):
             unadapted = senses.policy(self.view, senses.context(), self.network)
             data = senses.explore(target, unadapted, EXPLORATION, allowance(target), self.seed)
         else:
             data = senses.read(target, self.seed)
         context = senses.context(data)
-        seen = senses.relive(data, self.view, context, DQN.rollout_length)
-        rows, valid = jax.device_get(_rows(seen, senses.reward_scale))
+        seen = senses.relive(data, self.view, context, learner.rollout_length)
+        rows, valid = jax.device_get(_rows(learner, seen, senses.reward_scale))
         new, old = jax.tree.map(lambda column: column[valid], rows), Transitions(*self.replay)
 
         odds, effective_sample_size = propensity(self._contexts(old), self._contexts(new))
@@ -177,9 +183,9 @@ _contexts: Any = jax.jit(RecurrentBody.context)
 _start_adam = jax.jit(start_adam)
 
 
-@jax.jit
-def _rows(seen: Experience, reward_scale: RewardScale) -> tuple[Transitions, Array]:
-    return multi_step(reward_scale.apply(seen, DQN.discount), DQN.discount, DQN.lookahead)
+@partial(jax.jit, static_argnums=0)
+def _rows(learner: DQN, seen: Experience, reward_scale: RewardScale) -> tuple[Transitions, Array]:
+    return multi_step(learner.prepared(seen, reward_scale), learner.discount, learner.lookahead)
 
 
 @jax.jit

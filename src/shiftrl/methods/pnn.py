@@ -19,15 +19,15 @@ from shiftrl._errors import DivergedError
 from shiftrl._storage import stored
 from shiftrl.control.dqn import DQN
 from shiftrl.control.episodes import key_of
-from shiftrl.control.learner import LearnerState, RewardScale
+from shiftrl.control.learner import LearnerState
 from shiftrl.control.networks import MLP, Body, Features, QNetwork
 from shiftrl.control.policy import Policy
 from shiftrl.control.pqn import PQN
+from shiftrl.control.q_learning import QLearner
 from shiftrl.control.streams import Experience, charge, open_stream
-from shiftrl.control.training import train
+from shiftrl.control.training import learn_from, start_learning, train
 from shiftrl.control.views import Step, View
 from shiftrl.data.domain import DEFAULT_BUDGET, Domain, SimulatedDomain
-from shiftrl.data.spaces import Actions
 from shiftrl.methods.method import Method
 from shiftrl.methods.scouting import require_positive, scout
 from shiftrl.methods.survey import Context, StateView
@@ -128,12 +128,13 @@ class PNN(Method):
 
     most_columns: int = 8
     adaptation_rate: float = 1e-3
+    learner: QLearner | None = None
     senses: Senses = field(init=False, repr=False)
     columns: FrozenColumns = field(init=False, repr=False)
 
     def _fit(self, sources: dict[str, Domain]) -> None:
         require_positive(self, "most_columns", "adaptation_rate")
-        scouting = scout(self, sources)
+        scouting = scout(self, sources, self.learner)
         senses, rng = scouting.senses, np.random.default_rng(self.seed)
         count = min(len(scouting.domains), self.most_columns)
         shapes = Column.new(senses, count, 0, rng)
@@ -141,7 +142,7 @@ class PNN(Method):
         columns = FrozenColumns(senses.view, empty)
         for index, group in enumerate(np.array_split(np.arange(len(scouting.domains)), count)):
             trained = train(
-                PQN(),
+                self.learner or PQN(),
                 [scouting.domains[member] for member in group],
                 columns,
                 jax.tree.map(partial(np.take, indices=group, axis=0), scouting.contexts()),
@@ -156,8 +157,13 @@ class PNN(Method):
         self.senses, self.columns = senses, columns
 
     def _adapt(self, target: Domain) -> Policy:
-        senses = self.senses
-        learner = replace(TARGET_LEARNER, learning_rate=self.adaptation_rate)
+        senses, sources = self.senses, self.learner or PQN()
+        learner = replace(
+            TARGET_LEARNER,
+            learning_rate=self.adaptation_rate,
+            discount=sources.discount,
+            final_reward=sources.final_reward,
+        )
         total = allowance(target)
         if isinstance(target, SimulatedDomain):
             data = target.collect(min(total, DEFAULT_BUDGET), self.seed)
@@ -169,14 +175,16 @@ class PNN(Method):
         parts = side_by_side(seen, learner.envs, rng.permutation(seen.valid.shape[1]))
 
         network = QNetwork(self._new_column(rng))
-        state = _start(learner, network, seen.features.shape[-1], senses.actions)
+        state = start_learning(learner, network, seen.features.shape[-1], senses.actions)
         each = learner.envs * learner.rollout_length
         rollouts = (total - len(data)) // each if isinstance(target, SimulatedDomain) else 0
         schedule = np.linspace(0, 1, len(parts) + rollouts + 1, dtype=np.float32)[1:]
 
         def learn(state: LearnerState, experience: Experience, index: int) -> LearnerState:
             key = key_of(self.seed, index, 0)
-            return _update(learner, state, experience, senses.reward_scale, schedule[index], key)
+            return learn_from(
+                learner, state, [experience], senses.reward_scale, schedule[index], key
+            )
 
         for index, part in enumerate(parts):
             state = learn(state, part, index)
@@ -208,20 +216,3 @@ class PNN(Method):
 
 def _activate(values: Array) -> Array:
     return jax.nn.relu(jax.nn.standardize(values))
-
-
-@partial(jax.jit, static_argnums=(0, 2, 3))
-def _start(learner: DQN, network: QNetwork, features: int, actions: Actions) -> LearnerState:
-    return learner.start(network, features, actions)
-
-
-@partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _update(
-    learner: DQN,
-    state: LearnerState,
-    experience: Experience,
-    reward_scale: RewardScale,
-    progress: Array,
-    key: Array,
-) -> LearnerState:
-    return learner.update(state, reward_scale.apply(experience, learner.discount), progress, key)

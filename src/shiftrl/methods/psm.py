@@ -6,7 +6,7 @@ pooled policy ignores whatever differs between matches. It draws nothing from th
 """
 
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, final
 
 import jax
@@ -18,12 +18,13 @@ from shiftrl._errors import InputError
 from shiftrl._storage import stored
 from shiftrl.control.behaviour import Behaviour, Dithered
 from shiftrl.control.episodes import key_of
-from shiftrl.control.learner import Learner, LearnerState, start_adam
+from shiftrl.control.learner import Learner, LearnerState
 from shiftrl.control.networks import MLP, Body, Features, Network, QNetwork
 from shiftrl.control.policy import Policy
 from shiftrl.control.pqn import PQN
+from shiftrl.control.q_learning import QLearner
 from shiftrl.control.streams import Experience, charge, open_stream
-from shiftrl.control.training import train
+from shiftrl.control.training import start_learning, train
 from shiftrl.data.domain import Domain, SimulatedDomain
 from shiftrl.data.spaces import Actions
 from shiftrl.methods.method import Method
@@ -112,10 +113,14 @@ class EmbeddingBody(Body):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class ContrastivePQN(Learner):
-    """PQN with the contrastive loss added. Its state also holds the loss's weight and pairs."""
+class Contrastive(Learner):
+    """`base` with the contrastive loss added. Its state also holds that loss's weight and pairs."""
 
-    base: PQN = field(default_factory=PQN)
+    base: QLearner
+
+    @classmethod
+    def around(cls, base: QLearner) -> "Contrastive":
+        return cls(base=base, **{each.name: getattr(base, each.name) for each in fields(Learner)})
 
     def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> QNetwork:
         hidden = self.base.hidden
@@ -123,7 +128,7 @@ class ContrastivePQN(Learner):
         return QNetwork(EmbeddingBody(torso, head, MLP([features, *hidden, 1], rng)))
 
     def start(self, network: Network, features: int, actions: Actions) -> LearnerState:
-        return LearnerState(network, (jax.jit(start_adam)(network),))
+        return start_learning(self.base, network, features, actions)
 
     def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> Behaviour:
         return self.base.behaviour(state, actions, progress)
@@ -131,7 +136,7 @@ class ContrastivePQN(Learner):
     def update(
         self, state: LearnerState, experience: Experience, progress: Array, key: PRNGKeyArray
     ) -> LearnerState:
-        moments, weight, pairs = state.rest
+        rest, weight, pairs = state.rest
         pair_key, key = jax.random.split(key)
         chosen = jax.random.randint(pair_key, (PAIRS_PER_UPDATE,), 0, PAIRS)
         states, others, *matching = (column[chosen] for column in pairs)
@@ -140,10 +145,10 @@ class ContrastivePQN(Learner):
             embedded = network.body.embed(jnp.stack([states, others]))
             return weight * jax.vmap(contrastive_loss)(*embedded, *matching).mean()
 
-        network, moments = self.base.update(
-            LearnerState(state.network, moments), experience, progress, key, penalty
+        network, rest = self.base.update(
+            LearnerState(state.network, rest), experience, progress, key, penalty
         )
-        return LearnerState(network, (moments, weight, pairs))
+        return LearnerState(network, (rest, weight, pairs))
 
 
 @final
@@ -155,6 +160,7 @@ class PSM(Method):
     contrastive_weight: float = 0.1
     metric_discount: float = 0.8
     kernel_width: float = 1.0
+    learner: QLearner | None = None
     policy: Policy = field(init=False, repr=False)
 
     def _fit(self, sources: dict[str, Domain]) -> None:
@@ -167,7 +173,7 @@ class PSM(Method):
             )
         if sum(isinstance(source, SimulatedDomain) for source in sources.values()) == 1:
             raise InputError("PSM compares behaviour in two or more environments, but got one")
-        scouting = scout(self, sources, pooled=True)
+        scouting = scout(self, sources, self.learner, pooled=True)
         senses, rng = scouting.senses, np.random.default_rng(self.seed)
         plan = Plan(senses.view, scouting.scout.plan.change_factors)
         steps = round(TEACHER_SHARE * scouting.left / (1 - FIRST_ROUND))
@@ -176,7 +182,7 @@ class PSM(Method):
         scouting = scouting.after(teacher.trained.curve.steps[-1] - scouting.spent + actions.size)
         pairs = self._pairs(states, actions, rng)
 
-        learner = ContrastivePQN()
+        learner = Contrastive.around(self.learner or PQN())
         network = learner.new_network(senses.states, senses.actions, rng)
         network, rest = learner.start(network, senses.states, senses.actions)
         trained = train(
@@ -187,7 +193,7 @@ class PSM(Method):
             senses.reward_scale,
             steps=scouting.left,
             seed=self.seed + 5,
-            state=LearnerState(network, (*rest, np.float32(self.contrastive_weight), pairs)),
+            state=LearnerState(network, (rest, np.float32(self.contrastive_weight), pairs)),
         )
         self.policy = senses.policy(senses.view, senses.context(), trained.network)
         self.curve = scouting.continued(trained.curve)

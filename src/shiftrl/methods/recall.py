@@ -14,7 +14,6 @@ from shiftrl.methods.scouting import Scouting
 from shiftrl.methods.survey import Context, StateView
 
 LARGEST_CHANGE = 8.0
-REPLAY_NUMBERS = 25_000_000
 
 
 @final
@@ -50,12 +49,6 @@ class RecallView(View):
     def width(self) -> int:
         """The size of one transition."""
         return 2 * len(self.change_gain) + self.actions
-
-    @property
-    def capacity(self) -> int:
-        """How many rows of these features a replay should hold, for it to stay near 100 MB."""
-        row = 2 * (len(self.present.centre) + self.window * self.width)
-        return int(np.clip(REPLAY_NUMBERS // row, 8_000, 200_000))
 
     def blank(self) -> PyTree:
         last = np.zeros(len(self.change_gain), np.float32)

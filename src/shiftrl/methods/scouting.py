@@ -11,6 +11,7 @@ from typing import final
 import numpy as np
 
 from shiftrl._errors import InputError
+from shiftrl.control.learner import Learner
 from shiftrl.control.pqn import PQN
 from shiftrl.control.training import LearningCurve
 from shiftrl.data.domain import Domain, SimulatedDomain, simulated
@@ -56,7 +57,12 @@ class Scouting:
         return replace(curve, steps=curve.steps + self.spent)
 
 
-def scout(method: Method, sources: Mapping[str, Domain], pooled: bool = False) -> Scouting:
+def scout(
+    method: Method,
+    sources: Mapping[str, Domain],
+    learner: Learner | None = None,
+    pooled: bool = False,
+) -> Scouting:
     """Train the scout on its share of the steps. If `pooled`, all domains are perceived alike."""
     domains = simulated(sources)
     actions = next(iter(domains.values())).interface.actions
@@ -68,7 +74,7 @@ def scout(method: Method, sources: Mapping[str, Domain], pooled: bool = False) -
     seen = seen.pooled() if pooled else seen
     rng = np.random.default_rng(method.seed)
     labels = {name: rng.normal(0, 0.5, FACTOR_SLOTS) for name in seen.states}
-    learner = PQN()
+    learner = learner or PQN()
     steps = method.steps or learner.steps
     plan = Plan(seen.view(), labels)
     done = first_round(

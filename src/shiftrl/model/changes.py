@@ -16,7 +16,7 @@ from scipy.special import expit, stdtr
 
 from shiftrl.model.explanation import Change, Difference
 from shiftrl.model.fitting import Fit
-from shiftrl.model.mechanisms import NOISE_FLOOR
+from shiftrl.model.mechanisms import NOISE_FLOOR, above_floor
 from shiftrl.model.table import TEST, Rows, Table
 
 TESTED_ROWS = 16_384
@@ -154,7 +154,7 @@ def _test_noise(evidence: _Evidence) -> float:
 
 
 def _noise(evidence: _Evidence) -> Float[np.ndarray, " domains"]:
-    return np.sqrt(np.median(np.maximum(evidence.noises**2 - NOISE_FLOOR**2, 0), axis=1))
+    return np.median(above_floor(evidence.noises), axis=1)
 
 
 def _least_overlap(evidence: _Evidence) -> float:

@@ -17,7 +17,7 @@ from scipy.spatial.distance import pdist, squareform
 from shiftrl.data.dynamics import Dynamics
 from shiftrl.data.spaces import Actions, Choices
 from shiftrl.model.calibration import Axes
-from shiftrl.model.mechanisms import NOISE_FLOOR, Mechanisms
+from shiftrl.model.mechanisms import Mechanisms, above_floor
 from shiftrl.model.table import Layout
 
 REACH = 2.0
@@ -101,8 +101,7 @@ class ImaginedDomains(Dynamics):
             for part in (slice(-1), slice(-1, None))
         )
         mean, noise = predict(moves, states, factors[:-1])
-        spread = jnp.sqrt(jnp.maximum(noise[:-1] ** 2 - NOISE_FLOOR**2, 0))
-        sampled = mean[:-1] + spread * jax.scipy.special.ndtri(draws[:-2])
+        sampled = mean[:-1] + above_floor(noise[:-1]) * jax.scipy.special.ndtri(draws[:-2])
         reached, reward = self.layout.outcome(
             states, jnp.concatenate([sampled, mean[-1:], draws[-1:]])
         )

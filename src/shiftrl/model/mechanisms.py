@@ -5,7 +5,7 @@ as a `shift` of the states, f(x + Aθ); or as an input that `bends` it, f(x, θ)
 is a logit. Every array has the effects on its first axis.
 """
 
-from typing import Any, final
+from typing import Any, TypeVar, final
 
 import equinox as eqx
 import jax
@@ -29,6 +29,7 @@ FEW_ROWS = 64
 OUTLIER = 3.0
 
 PerRow = Float[Array, "effects rows"]
+Noise = TypeVar("Noise", Array, np.ndarray)
 
 
 @final
@@ -140,6 +141,11 @@ class Mechanisms(eqx.Module):
             return result
 
         return jax.tree.map(merged, self, others)
+
+
+def above_floor(noise: Noise) -> Noise:
+    """The part of a mechanism's noise that the data show, without `NOISE_FLOOR`."""
+    return (noise**2 - NOISE_FLOOR**2).clip(0) ** 0.5
 
 
 def assess(

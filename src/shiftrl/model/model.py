@@ -35,6 +35,10 @@ class Model:
     explanation: Explanation
 
     @property
+    def source_factors(self) -> Float[np.ndarray, "domains axes"]:
+        return np.array(list(self.explanation.change_factors.values()))
+
+    @property
     def visible_states(self) -> Bool[np.ndarray, " states"]:
         """s_min, or every state if the data showed no cause of the reward or of termination."""
         needed = np.isin(self.layout.states, self.explanation.needed_states)

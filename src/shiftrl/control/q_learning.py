@@ -1,0 +1,54 @@
+"""What the learners of action values share."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from shiftrl._errors import InputError
+from shiftrl.control.behaviour import Dithered
+from shiftrl.control.learner import Learner, LearnerState, anneal
+from shiftrl.control.networks import QNetwork
+from shiftrl.control.streams import Experience
+from shiftrl.data.spaces import Actions, Choices
+
+EXPLORATION = 0.2
+"""The share of training over which ε falls."""
+
+Penalty = Callable[[QNetwork], Array | float]
+
+
+def no_penalty(network: QNetwork) -> float:
+    return 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class QLearner(Learner):
+    """A duelling network that explores ε-greedily."""
+
+    hidden: tuple[int, ...] = (64, 64)
+    learning_rate: float = 1e-3
+    final_epsilon: float = 0.05
+    persistence: float = 0.25
+
+    def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> QNetwork:
+        if not isinstance(actions, Choices):
+            raise InputError(f"{type(self).__name__} needs discrete actions, got {actions}")
+        return QNetwork.new(features, self.hidden, actions.count, rng)
+
+    def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> Dithered:
+        epsilon = anneal(1.0, self.final_epsilon, progress / EXPLORATION)
+        return Dithered(state.network, epsilon, actions, self.persistence)
+
+    @abstractmethod
+    def update(
+        self,
+        state: LearnerState,
+        experience: Experience,
+        progress: Array,
+        key: PRNGKeyArray,
+        penalty: Penalty = no_penalty,
+    ) -> LearnerState:
+        """Learn from one rollout, with `penalty` added to the loss."""
