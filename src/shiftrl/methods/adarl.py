@@ -27,7 +27,8 @@ from shiftrl.methods.rounds import (
 from shiftrl.methods.skill import Skill
 from shiftrl.methods.survey import Context, StateView, Survey, draw, survey
 from shiftrl.model.explanation import Explanation
-from shiftrl.model.model import fit_model, sketch_factors
+from shiftrl.model.model import Model, fit_model, sketch_factors
+from shiftrl.model.perception import ObservedStates
 from shiftrl.model.verdict import Verdict, read_domain
 
 REMEMBERED_ROWS = 4000
@@ -122,8 +123,7 @@ class AdaRL(Method):
     def _finish(self, first: Round, steps: int) -> Skill:
         """Refit the model on the first policy's data, and train the policy on what it finds."""
         imagined_envs = round(self.imagination * first.learner.envs)
-        kept = first.survey.perception.colliding_states
-        model = fit_model(first.survey.states, self.seed, self.masks, kept=kept)
+        model = self._model_of(first.survey)
         plan = plan_for(model, first.survey, model.visible_states, imagined_envs)
         done = second_round(first, plan, steps, self.seed)
 
@@ -132,13 +132,20 @@ class AdaRL(Method):
         if not model.visible_states.all() and setback > SETBACK * spread:
             # A needed state was dropped. This policy's failures now show what it was needed for.
             first = replace(first, survey=done.recorded(steps, self.seed + 4).survey)
-            model = fit_model(first.survey.states, self.seed, self.masks, kept=kept)
+            model = self._model_of(first.survey)
             everything = np.ones_like(model.visible_states)
             plan = plan_for(model, first.survey, everything, imagined_envs)
             done = second_round(first, plan, steps, self.seed)
 
         self.curve, self.remembered = done.trained.curve, _sample(done.survey)
         return Skill.of(model, done)
+
+    def _model_of(self, seen: Survey) -> Model:
+        kept, inferred = (
+            seen.perception.colliding_states,
+            not isinstance(seen.perception, ObservedStates),
+        )
+        return fit_model(seen.states, self.seed, self.masks, kept=kept, inferred=inferred)
 
     def _adapt(self, target: Domain) -> AdaptedPolicy:
         data, perception = draw(target, self.interface, self.seed), self.skills[-1].view.perception

@@ -42,7 +42,6 @@ TRACE_DECAY = 0.9
 CLIP = 0.2
 ENTROPY_BONUS = 0.01
 INNER_DISCOUNT = 0.9
-RIDGE = 3e-3
 MOST_STATES_WITH_PRODUCTS = 6
 
 
@@ -68,7 +67,8 @@ class Weights(NamedTuple):
 class CAVIA(Method):
     """An inner batch is `fragments` episode beginnings of `fragment_length` steps each.
 
-    While they are gathered, a share `exploration` of the actions is uniform.
+    While they are gathered, a share `exploration` of the actions is uniform. A larger `ridge`
+    shrinks the inner value function, so that advantages come nearer to plain rewards.
     """
 
     context_size: int = 4
@@ -77,6 +77,7 @@ class CAVIA(Method):
     fragments: int = 5
     fragment_length: int = 10
     exploration: float = 1.0
+    ridge: float = 3e-3
     senses: Senses = field(init=False, repr=False)
     actor: SoftmaxActor = field(init=False, repr=False)
 
@@ -86,7 +87,13 @@ class CAVIA(Method):
 
     def _fit(self, sources: dict[str, Domain]) -> None:
         require_positive(
-            self, "context_size", "inner_rate", "learning_rate", "fragments", "fragment_length"
+            self,
+            "context_size",
+            "inner_rate",
+            "learning_rate",
+            "fragments",
+            "fragment_length",
+            "ridge",
         )
         if not 0 <= self.exploration <= 1:
             raise InputError(f"exploration must be from 0 to 1, got {self.exploration}")
@@ -124,7 +131,7 @@ class CAVIA(Method):
                     unadapted = Coded(weights.actor, zeros, self.exploration)
                     inner_run, before = inner.rollout(inner_run, unadapted, keys[0], rows)
                     batches, contexts = _adapt_each(
-                        weights.actor, before, senses.reward_scale, self.inner_rate
+                        weights.actor, before, senses.reward_scale, self.inner_rate, self.ridge
                     )
                     adapted = Coded(weights.actor, contexts)
                     outer_run, after = outer.rollout(outer_run, adapted, keys[1], rows)
@@ -171,7 +178,7 @@ class CAVIA(Method):
         context = senses.context(data)
         seen = senses.relive(data, senses.view, context, self._batch_rows)
         steps = [
-            _adapt_each(self.actor, part, senses.reward_scale, self.inner_rate)[1]
+            _adapt_each(self.actor, part, senses.reward_scale, self.inner_rate, self.ridge)[1]
             for part in side_by_side(seen, TASKS, np.arange(seen.valid.shape[1]))
         ]
         counts = seen.valid.sum(0)
@@ -190,7 +197,7 @@ def inner_step(actor: SoftmaxActor, batch: Batch, rate: Array | float) -> Float[
     return rate * jax.grad(objective)(jnp.zeros(size))
 
 
-def inner_batch(task: Experience) -> Batch:
+def inner_batch(task: Experience, ridge: float) -> Batch:
     """Advantages from a quadratic value function, fitted to this task alone by least-squares TD.
 
     Fragments are too short for the paper's regression on Monte Carlo returns.
@@ -202,16 +209,16 @@ def inner_batch(task: Experience) -> Batch:
     basis = with_code(jnp.hstack([states, states[:, left] * states[:, right]]), jnp.ones(1))
     drops = basis[:-1] - INNER_DISCOUNT * ~task.terminated[:, None] * basis[1:]
     weighted = basis[:-1].T * task.valid / jnp.maximum(task.valid.sum(), 1)
-    system = weighted @ drops + RIDGE * jnp.eye(len(weighted))
+    system = weighted @ drops + ridge * jnp.eye(len(weighted))
     errors = task.rewards - drops @ jnp.linalg.solve(system, weighted @ task.rewards)
     return Batch(task.features[:-1], task.actions, _standard(errors, task.valid), task.valid)
 
 
 @jax.jit
 def _adapt_each(
-    actor: SoftmaxActor, tasks: Experience, reward_scale: RewardScale, rate: float
+    actor: SoftmaxActor, tasks: Experience, reward_scale: RewardScale, rate: float, ridge: float
 ) -> tuple[Batch, Float[Array, "tasks context"]]:
-    batches = jax.vmap(inner_batch, 1)(reward_scale.apply(tasks, INNER_DISCOUNT))
+    batches = jax.vmap(inner_batch, (1, None))(reward_scale.apply(tasks, INNER_DISCOUNT), ridge)
     return batches, jax.vmap(inner_step, (None, 0, None))(actor, batches, rate)
 
 

@@ -12,10 +12,11 @@ from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.calibration import Calibration, calibrate
 from shiftrl.model.changes import Findings
 from shiftrl.model.discovery import Structure, discover
-from shiftrl.model.explanation import Explanation
+from shiftrl.model.explanation import Change, Explanation
 from shiftrl.model.factors import BLOCKS, DYNAMICS, SPARE, TASK, choose_factors, principal_factors
 from shiftrl.model.fitting import Fit, descend
 from shiftrl.model.graph import needed_states
+from shiftrl.model.mechanisms import NOISE_FLOOR
 from shiftrl.model.table import Layout, Table
 
 FALSE_ALARM_RATE = 0.01
@@ -51,10 +52,12 @@ def fit_model(
     masks: bool = True,
     false_alarm_rate: float = FALSE_ALARM_RATE,
     kept: tuple[str, ...] = (),
+    inferred: bool = False,
 ) -> Model:
     """Fit all domains at once. Without `masks`, every cause and factor reaches every effect.
 
-    The states `kept` are in s_min whatever the graph says.
+    The states `kept` are in s_min whatever the graph says. If the states are `inferred`, changes
+    that a noisier view of them would explain stay out of θ_min.
     """
     table, rng = Table.of(data), np.random.default_rng(seed)
     structure = discover(table, false_alarm_rate, rng, masks)
@@ -62,7 +65,10 @@ def fit_model(
     needed = needed_states(structure.parents, np.isin(table.layout.states, kept))
     if masks:
         changed = np.isin(effects, list(changes))
-        block = np.append(np.where(needed | ~needed.any(), DYNAMICS, SPARE), [TASK, TASK])
+        steering = needed | ~needed.any()
+        if inferred and _only_blurred(changes, table.layout):
+            steering[:] = False
+        block = np.append(np.where(steering, DYNAMICS, SPARE), [TASK, TASK])
         noisy = np.array([effect in changes and changes[effect].in_noise for effect in effects])
     else:
         changed = noisy = table.varying_effects
@@ -87,6 +93,18 @@ def sketch_factors(data: Mapping[str, Trajectories], seed: int) -> dict[str, np.
     free = descend(Fit.free(table, rng), table, rng, steps=SKETCH_STEPS)
     scores, sizes = principal_factors(free, table, table.varying_effects, rng)
     return dict(zip(data, scores * sizes / max(sizes[0], 1e-9), strict=True))
+
+
+def _only_blurred(changes: Mapping[str, Change], layout: Layout) -> bool:
+    """Whether some state's noise changed, and no state's mean moved by more than its noise."""
+    floors = dict(zip(layout.effects, NOISE_FLOOR * layout.effect_scale, strict=True))
+    of_states = {name: change for name, change in changes.items() if name in layout.states}
+    return any(change.in_noise for change in of_states.values()) and all(
+        pair.size <= np.hypot(max(change.noise.values()), floors[name])
+        for name, change in of_states.items()
+        for pair in change.differences
+        if change.in_mean
+    )
 
 
 def _explanation(

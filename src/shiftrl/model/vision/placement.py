@@ -19,6 +19,7 @@ _SAMPLES = 2500
 _ANGLE_STEP = 6
 _RIVAL_MARGIN = 0.05
 _MOST_RIVALS = 8
+_QUARTERS = np.array([(-1, -1), (-1, 1), (1, -1), (1, 1)]) / 4
 
 
 class Placement(NamedTuple):
@@ -52,18 +53,20 @@ def likely_placements(regions: Regions, image: Image) -> list[tuple[float, Place
     """
     size = image.shape[:2]
     chosen = np.random.default_rng(0).integers(size[0] * size[1], size=_SAMPLES)
-    offsets = _offsets(size)[chosen]
+    offsets = _offsets(size)[chosen] + _QUARTERS[:, None]
     colours = image.reshape(-1, image.shape[-1])[chosen].astype(float)
     colours -= colours.mean(0)
-    spread = np.sum(colours**2)
+    spread, by_quarter = np.sum(colours**2), np.tile(colours.T, len(_QUARTERS))
 
     def scored(degrees: float, rule: int) -> tuple[float, Placement]:
         # The picture fills the frame, or lost its corners in the turn, or kept its pixels' size.
         covered = (turned_size(regions.shape, degrees), regions.shape, size)[rule]
         placement = Placement(degrees % 360, np.divide(size, covered))
         labels = _look_up(regions, offsets @ placement.undo)
-        sums = np.array([np.bincount(labels, channel) for channel in colours.T])
-        error = spread - np.sum(sums**2 / np.maximum(np.bincount(labels), 1))
+        sums = np.array([np.bincount(labels.ravel(), channel) for channel in by_quarter])
+        means = sums / np.maximum(np.bincount(labels.ravel()), 1)
+        # A pixel on an edge is a blend. Given to one side, it would make a slight tilt fit better.
+        error = np.sum((means.take(labels, axis=1).mean(1) - colours.T) ** 2)
         error /= spread + _SAMPLES * _REGION_TOLERANCE**2
         # Between equal fits, a quarter turn of the whole picture is the likeliest.
         return error + 0.01 * (degrees % 90 != 0) + 0.01 * (rule > 0), placement
@@ -117,7 +120,7 @@ def _offsets(size: Size) -> Float[np.ndarray, "pixel 2"]:
 
 
 def _look_up(regions: Regions, offsets: np.ndarray) -> np.ndarray:
-    rows, columns = np.floor(offsets + np.array(regions.shape) / 2).astype(int).T
+    rows, columns = np.moveaxis(np.floor(offsets + np.array(regions.shape) / 2).astype(int), -1, 0)
     height, width = regions.shape
     within = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
     return np.where(within, regions[rows % height, columns % width], _OUTSIDE)
