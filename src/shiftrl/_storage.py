@@ -118,6 +118,10 @@ def _decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
         case {"class": name, "fields": fields}:
             value: Any = object.__new__(_CLASSES[name])
             for field in dataclasses.fields(value):
-                object.__setattr__(value, field.name, _decode(fields[field.name], arrays))
+                # A class may gain a field with a default, and what is stored still opens.
+                if field.name in fields or field.default is dataclasses.MISSING:
+                    object.__setattr__(value, field.name, _decode(fields[field.name], arrays))
+                else:
+                    object.__setattr__(value, field.name, field.default)
             return value
     return node

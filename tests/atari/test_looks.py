@@ -12,6 +12,7 @@ from shiftrl._errors import InputError
 from shiftrl.control.sensors import sensed
 from shiftrl.data.spaces import read_action_space
 from shiftrl.envs import atari
+from shiftrl.model.vision.placement import likely_placements, regions_of
 from shiftrl.model.vision.record import Record
 from shiftrl.model.vision.sprites import discover_sprites
 
@@ -67,6 +68,13 @@ def test_the_ball_and_paddles_are_found_and_the_score_is_not(pong, upright):
             if len(pixels):
                 assert (row, column) == pytest.approx(pixels.mean(0), abs=1e-3)
     assert sorted(pong.scene.palette[:, 0]) == [PLAYER, OPPONENT, BALL]
+
+
+def test_blended_edges_do_not_pass_for_a_tilt():
+    # Halving puts the middle of every new pixel on a border between old ones.
+    sharp, halved = (played(1, size=size).observations[0] for size in (2, 8))
+    (_, placement), *_ = likely_placements(regions_of(sharp), halved)
+    assert placement.degrees == 0
 
 
 @pytest.mark.parametrize(

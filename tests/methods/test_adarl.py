@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -5,6 +7,9 @@ import pytest
 import shiftrl
 from shiftrl.control.episodes import evaluate
 from shiftrl.data.domain import SimulatedDomain
+from shiftrl.methods.planning import reach_of
+from shiftrl.methods.rounds import Plan
+from shiftrl.model.factors import DYNAMICS, TASK
 
 STEPS = 400_000
 
@@ -74,6 +79,17 @@ def test_fifty_transitions_find_a_new_goal(agent, goal, verdict):
     assert policy.change_factors[0] == pytest.approx(goal / 2**0.5, abs=0.1)
     # Standing at a source's goal, half a unit away, would alone cost 100.
     assert score(policy, goal_at(goal)) > -90
+
+
+@pytest.mark.parametrize("block", [DYNAMICS, TASK])
+def test_with_nothing_imagined_only_the_goal_may_leave_the_sources_range(agent, block):
+    skill = agent.skills[-1]
+    calibration = skill.model.calibration
+    axes = replace(calibration.axes, block=np.array([block]))
+    model = replace(skill.model, calibration=replace(calibration, axes=axes))
+    least, greatest = reach_of(model, Plan(skill.view, {}))
+    assert (least < model.source_factors.min()) == (block == TASK)
+    assert (greatest > model.source_factors.max()) == (block == TASK)
 
 
 def test_a_log_without_rewards_cannot_place_the_goal(agent, log):

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis.extra.numpy import arrays
 
 import shiftrl
 from shiftrl.model.graph import needed_states
+from shiftrl.model.model import fit_model
 
 EDGES = {("action", "s0"), ("s0", "s1"), ("s1", "s2"), ("s1", "reward")}
 
@@ -52,6 +54,34 @@ def test_a_noise_level_is_a_change():
     change = found.changes["s2"]
     assert change.in_noise
     assert change.noise == pytest.approx({"quiet": 0.2, "loud": 0.4}, rel=0.15)
+
+
+def lottery(seed, prize):
+    """Nothing foretells the one step in 25 that pays: a prize if s0 is positive, or else a fine."""
+    data = chain(seed, rows=4000)
+    paid = np.random.default_rng(seed).random(len(data)) < 0.04
+    return replace(data, rewards=paid * np.where(data.observations[:, 0] > 0, prize, -5.0))
+
+
+@pytest.mark.parametrize(("prize", "changed"), [(1.0, set()), (2.0, {"reward"})])
+def test_a_rare_reward_is_compared_on_the_steps_that_pay(prize, changed):
+    found = shiftrl.explain({"old": lottery(0, 1.0), "new": lottery(1, prize)})
+    assert found.changed == changed
+    if changed:
+        assert ("s0", "reward") in found.edges
+        # The gap is 1 on half of the paid steps, and nothing on the others.
+        assert found.changes["reward"].differences[0].shift == pytest.approx(0.5, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("inferred", "push", "needed"), [(True, 1.0, False), (True, 3.0, True), (False, 1.0, True)]
+)
+def test_a_noisier_view_of_inferred_states_is_no_concern_of_the_policy(inferred, push, needed):
+    noisy = chain(1, push=push)
+    noisy.next_observations[:, 1] += np.random.default_rng(0).normal(0, 0.3, len(noisy))
+    found = fit_model({"clear": chain(0), "noisy": noisy}, seed=0, inferred=inferred).explanation
+    assert "s1" in found.changed
+    assert any(found.minimal_factors) == needed
 
 
 def test_an_action_that_never_varies_is_said_to_be_unknown():

@@ -89,6 +89,7 @@ def test_continuous_actions_are_refused(name):
         ("cavia", "exploration", 1.5),
         ("pearl", "code_size", 0),
         ("mql", "window", 0),
+        ("mql", "learner", shiftrl.PQN()),
         ("pnn", "adaptation_rate", -1.0),
         ("psm", "metric_discount", 1.0),
         ("history", "window", -2),
@@ -97,6 +98,17 @@ def test_continuous_actions_are_refused(name):
 def test_a_bad_setting_is_named(name, setting, value, bandits):
     with pytest.raises(shiftrl.InputError, match=setting):
         make_method(name, **{setting: value}).fit(bandits)
+
+
+def test_psm_adds_its_loss_to_a_given_learner(bandits):
+    def policy(weight):
+        learner = shiftrl.DQN(envs=4, hidden=(8,), updates=1, capacity=500)
+        method = make_method("psm", steps=1, learner=learner, contrastive_weight=weight)
+        return method.fit(bandits).adapt(bandits["left"]).network
+
+    plain = policy(0.0)
+    assert len(plain.body.head.weights[0]) == 8
+    assert not same(plain, policy(1.0))
 
 
 class Brightness(Perception):

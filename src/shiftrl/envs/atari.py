@@ -1,5 +1,6 @@
 """Atari games on the real emulator, and the AdaRL paper's modified Pong."""
 
+import atexit
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
@@ -26,6 +27,7 @@ LONGEST_RANDOM_START = 30
 
 # Loading a game takes as long as 400 steps, so closed environments hand their emulators on.
 _idle_emulators: defaultdict[str, list[tuple[Any, Any]]] = defaultdict(list)
+atexit.register(_idle_emulators.clear)  # ale-py reports those that outlive Python as leaks.
 
 
 @final

@@ -122,7 +122,7 @@ class MQL(Method):
         learner = self.learner or LEARNER
         if not isinstance(learner, DQN):
             raise InputError(
-                f"MQL adapts from a replay, so it needs DQN, not {type(learner).__name__}"
+                f"MQL needs a replay, so its learner must be DQN, not {type(learner).__name__}"
             )
         scouting = scout(self, sources, self.learner)
         self.senses, self.view = scouting.senses, RecallView.of(scouting, self.window)

@@ -71,10 +71,9 @@ class Skill:
         assumed = np.clip(reading.change_factors, *self.reach)
         mean, noise = predicted(assumed)
         by_chance = mean + above_floor(noise) * np.random.default_rng(0).normal(size=mean.shape)
+        doubted = predicted(assumed + reading.uncertainty)[0]
         outcomes = (
-            np.where(rows.present, rows.effects, mean),
-            by_chance,
-            predicted(assumed + reading.uncertainty)[0],
+            np.where(rows.present, each, mean) for each in (rows.effects, by_chance, doubted)
         )
         expected = backup(mean)
         seen, chance, doubt = (np.mean((backup(each) - expected) ** 2) for each in outcomes)

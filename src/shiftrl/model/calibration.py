@@ -116,6 +116,8 @@ def _misses_rare_rewards(fit: Fit, table: Table, rng: np.random.Generator) -> bo
 
     For Gaussian noise they hold a seventh of it.
     """
+    if table.layout.unpaid is not None:
+        return True
     rows = table.rows.take(rng.permutation(np.flatnonzero(table.part != TRAINING))[:16_384])
     squares = np.sort((rows.effects[:, -2] - fit.assess(rows)[0, -2]) ** 2)
     worst = squares[-1 - len(squares) // 50 :].sum()

@@ -17,6 +17,7 @@ from shiftrl.model.factors import BLOCKS, DYNAMICS, SPARE, TASK, choose_factors,
 from shiftrl.model.fitting import Fit, descend
 from shiftrl.model.graph import needed_states
 from shiftrl.model.mechanisms import NOISE_FLOOR
+from shiftrl.model.prizes import find_changed_prizes
 from shiftrl.model.table import Layout, Table
 
 FALSE_ALARM_RATE = 0.01
@@ -61,6 +62,11 @@ def fit_model(
     """
     table, rng = Table.of(data), np.random.default_rng(seed)
     structure = discover(table, false_alarm_rate, rng, masks)
+    if masks:
+        table, structure = find_changed_prizes(data, structure, false_alarm_rate, rng) or (
+            table,
+            structure,
+        )
     changes, effects = structure.findings.changes, table.layout.effects
     needed = needed_states(structure.parents, np.isin(table.layout.states, kept))
     if masks:
@@ -163,6 +169,11 @@ def _cautions(table: Table, findings: Findings) -> tuple[str, ...]:
         "values like those in the others."
         for effect in findings.untestable
     ]
+    if layout.unpaid is not None:
+        cautions.append(
+            f"The reward is {layout.unpaid:g} on most steps. Its change was found on the others, "
+            "so a new domain's data must hold some of those."
+        )
     if not table.varying_effects[-2:].any():
         cautions.append(
             "The data cannot tell which states a policy needs: "

@@ -58,7 +58,8 @@ class Layout(eqx.Module):
     """The names and scales of the causes and effects.
 
     A `persistent` state is predicted as a change from its last value. `categories` lists the
-    values of a discrete action, and is empty for continuous actions.
+    values of a discrete action, and is empty for continuous actions. A reward that equals `unpaid`
+    counts as absent, so that its mechanism says how large a rare reward is and not when it comes.
     """
 
     states: tuple[str, ...] = eqx.field(static=True)
@@ -70,6 +71,7 @@ class Layout(eqx.Module):
     persistent: Bool[np.ndarray, " states"]
     effect_centre: Float[np.ndarray, " effects"]
     effect_scale: Float[np.ndarray, " effects"]
+    unpaid: float | None = eqx.field(static=True, default=None)
 
     @property
     def causes(self) -> tuple[str, ...]:
@@ -99,7 +101,7 @@ class Layout(eqx.Module):
         actions = data.actions.reshape(len(data), -1)
         ending = data.next_observations if self.ends_on_next_state else data.observations
         causes = np.stack([self.inputs(states, actions) for states in (data.observations, ending)])
-        effects, present = _effects(data, self.persistent)
+        effects, present = _effects(data, self.persistent, self.unpaid)
         present[:, -1] = data.has_next | (not self.ends_on_next_state)
         effects = present * (effects - self.effect_centre) / self.effect_scale
         domains = np.full((2, len(data)), domain, np.int32)
@@ -117,12 +119,12 @@ class Table:
     part: Int[np.ndarray, " rows"]
 
     @classmethod
-    def of(cls, data: Mapping[str, Trajectories]) -> "Table":
+    def of(cls, data: Mapping[str, Trajectories], unpaid: float | None = None) -> "Table":
         _check(data)
         total = sum(map(len, data.values()))
         share = MAX_ROWS // len(data) if total > MAX_ROWS else total
         logs = [log.thinned(share) for log in data.values()]
-        layout = _layout(logs)
+        layout = _layout(logs, unpaid)
         blocks = [layout.rows(log, domain) for domain, log in enumerate(logs)]
         axes = Rows(*[1, 1, 0, 0])
         rows = jax.tree.map(lambda axis, *parts: np.concatenate(parts, axis), axes, *blocks)
@@ -192,16 +194,19 @@ def _action_names(log: Trajectories) -> tuple[str, ...]:
     return log.action_names or default
 
 
-def _effects(data: Trajectories, persistent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _effects(
+    data: Trajectories, persistent: np.ndarray, unpaid: float | None
+) -> tuple[np.ndarray, np.ndarray]:
     rewards = np.zeros(len(data)) if data.rewards is None else data.rewards
     moves = data.next_observations - persistent * data.observations.astype(float)
     effects = np.column_stack([moves, rewards, data.terminations])
     present = np.ones(effects.shape, bool)
     present[:, :-2], present[:, -2] = data.has_next[:, None], data.rewards is not None
+    present[:, -2] &= rewards != unpaid
     return effects, present
 
 
-def _layout(logs: Sequence[Trajectories]) -> Layout:
+def _layout(logs: Sequence[Trajectories], unpaid: float | None) -> Layout:
     states = np.concatenate([log.observations for log in logs], dtype=float)
     reached = np.concatenate([log.next_observations for log in logs], dtype=float)
     has_next = np.concatenate([log.has_next for log in logs])
@@ -216,7 +221,7 @@ def _layout(logs: Sequence[Trajectories]) -> Layout:
     causes = np.hstack([states, actions == categories if discrete else actions])
 
     effects, present = map(
-        np.concatenate, zip(*(_effects(log, persistent) for log in logs), strict=True)
+        np.concatenate, zip(*(_effects(log, persistent, unpaid) for log in logs), strict=True)
     )
     columns = [
         column[seen] if seen.any() else column
@@ -240,4 +245,5 @@ def _layout(logs: Sequence[Trajectories]) -> Layout:
         persistent=persistent,
         effect_centre=centre,
         effect_scale=scale,
+        unpaid=unpaid,
     )

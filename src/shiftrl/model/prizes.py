@@ -1,0 +1,61 @@
+"""Changes in the size of a rare reward.
+
+A network cannot tell on which step a rare reward falls, and against that doubt a change in its size
+is lost. So the steps that were paid are also compared on their own.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from shiftrl.data.trajectories import Trajectories
+from shiftrl.model.discovery import Structure, discover
+from shiftrl.model.table import MIN_TRANSITIONS, REWARD, Table
+
+RARE = 0.1
+"""A reward is rare if it leaves its usual value on less than this share of the steps."""
+
+ALARM_SHARE = 0.2
+"""This test comes on top of the others, so it may raise only this share of their false alarms."""
+
+
+def find_changed_prizes(
+    data: Mapping[str, Trajectories],
+    structure: Structure,
+    false_alarm_rate: float,
+    rng: np.random.Generator,
+) -> tuple[Table, Structure] | None:
+    """If a rare reward's size changed, a table and `structure` with that size as the reward."""
+    unpaid = _usual_reward(data)
+    if unpaid is None or REWARD in structure.findings.changes:
+        return None
+    table = Table.of(data, unpaid)
+    is_reward = np.array(table.layout.effects) == REWARD
+    paid = np.flatnonzero(table.rows.present[:, is_reward])
+    rows = table.rows.take(paid)
+    prizes = replace(
+        table, rows=rows._replace(effects=rows.effects * is_reward), part=table.part[paid]
+    )
+    counts = np.bincount(prizes.domain_of_row, minlength=len(data))
+    if counts.min() < MIN_TRANSITIONS or not prizes.varying_effects.any():
+        return None
+
+    found = discover(prizes, ALARM_SHARE * false_alarm_rate, rng, masks=True)
+    if REWARD not in found.findings.changes:
+        return None
+    changes = structure.findings.changes | {REWARD: found.findings.changes[REWARD]}
+    return table, Structure(
+        parents=structure.parents | (found.parents & is_reward[:, None]),
+        findings=structure.findings._replace(changes=changes),
+        free=structure.free.mixed(found.free, is_reward),
+        pooled=structure.pooled.mixed(found.pooled, is_reward),
+    )
+
+
+def _usual_reward(data: Mapping[str, Trajectories]) -> float | None:
+    rewards = np.concatenate(
+        [log.rewards for log in data.values() if log.rewards is not None] or [[0]]
+    )
+    usual = float(np.median(rewards))
+    return usual if 0 < np.mean(rewards != usual) < RARE else None
