@@ -172,7 +172,9 @@ class MQL(Method):
             for chosen in rng.integers(len(weights), size=(updates, BATCH_SIZE)):
                 batch = Transitions(*(column[chosen] for column in rows)), weights[chosen]
                 pull = float(1 - effective_sample_size)
-                state = _proximal_step(state, self.network, *batch, pull, self.adaptation_rate)
+                state = _proximal_step(
+                    learner, state, self.network, *batch, pull, self.adaptation_rate
+                )
         return senses.policy(self.view, context, state[0])
 
     def _contexts(self, rows: Transitions) -> np.ndarray:
@@ -188,16 +190,24 @@ def _rows(learner: DQN, seen: Experience, reward_scale: RewardScale) -> tuple[Tr
     return multi_step(learner.prepared(seen, reward_scale), learner.discount, learner.lookahead)
 
 
-@jax.jit
+@partial(jax.jit, static_argnums=0)
 def _proximal_step(
-    state: PyTree, anchor: QNetwork, batch: Transitions, weights: Array, pull: float, rate: float
+    learner: DQN,
+    state: PyTree,
+    anchor: QNetwork,
+    batch: Transitions,
+    weights: Array,
+    pull: float,
+    rate: float,
 ) -> PyTree:
     network, target, moments = state
 
     def loss(network: QNetwork) -> Array:
-        errors = jax.vmap(double_q_loss, (None, None, 0))(network, target, batch)
+        errors = jax.vmap(lambda row: double_q_loss(network, target, row, learner.gap_widening))(
+            batch
+        )
         distance = optax.tree.norm(optax.tree.sub(network, anchor), squared=True)
         return jnp.mean(weights * errors) + pull * distance / 2
 
     network, moments = adam_step(network, jax.grad(loss)(network), moments, rate)
-    return network, optax.incremental_update(network, target, DQN.target_rate), moments
+    return network, optax.incremental_update(network, target, learner.target_rate), moments

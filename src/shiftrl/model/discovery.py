@@ -34,7 +34,14 @@ def discover(
     parents = np.ones((len(table.layout.effects), len(table.layout.causes)), bool)
     if masks:
         parents, free = find_parents(free, table, rng)
+    findings, pooled = compare_with_pooled(free, table, false_alarm_rate, rng)
+    return Structure(parents, findings, free, pooled)
+
+
+def compare_with_pooled(
+    free: Fit, table: Table, false_alarm_rate: float, rng: np.random.Generator
+) -> tuple[Findings, Fit]:
+    """The changes that `free` has found, and the fit without change factors that shows them."""
     blind = free.masked(factors=np.zeros_like(free.mechanisms.masks.factors))
     pooled = descend(blind, table, rng, steps=POOLED_STEPS, rate=5e-3)
-    findings = find_changes(free, pooled, table, false_alarm_rate, rng)
-    return Structure(parents, findings, free, pooled)
+    return find_changes(free, pooled, table, false_alarm_rate, rng), pooled

@@ -11,7 +11,7 @@ from shiftrl._storage import stored
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.calibration import Calibration, calibrate
 from shiftrl.model.changes import Findings
-from shiftrl.model.discovery import Structure, discover
+from shiftrl.model.discovery import Structure, compare_with_pooled, discover
 from shiftrl.model.explanation import Change, Explanation
 from shiftrl.model.factors import BLOCKS, DYNAMICS, SPARE, TASK, choose_factors, principal_factors
 from shiftrl.model.fitting import Fit, descend
@@ -23,6 +23,8 @@ from shiftrl.model.table import Layout, Table
 FALSE_ALARM_RATE = 0.01
 SKETCH_STEPS = 1000
 FINAL_STEPS = 1600
+FAINT_SKETCH = 0.2
+"""Domains that seem alike get faint factors, so that a policy shares what it learns in each."""
 
 
 @final
@@ -98,7 +100,9 @@ def sketch_factors(data: Mapping[str, Trajectories], seed: int) -> dict[str, np.
     table, rng = Table.of(data), np.random.default_rng(seed)
     free = descend(Fit.free(table, rng), table, rng, steps=SKETCH_STEPS)
     scores, sizes = principal_factors(free, table, table.varying_effects, rng)
-    return dict(zip(data, scores * sizes / max(sizes[0], 1e-9), strict=True))
+    findings, _ = compare_with_pooled(free, table, FALSE_ALARM_RATE, rng)
+    volume = 1 if any(change.in_mean for change in findings.changes.values()) else FAINT_SKETCH
+    return dict(zip(data, volume * scores * sizes / max(sizes[0], 1e-9), strict=True))
 
 
 def _only_blurred(changes: Mapping[str, Change], layout: Layout) -> bool:

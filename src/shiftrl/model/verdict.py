@@ -58,7 +58,9 @@ def read_domain(model: Model, data: Trajectories) -> Reading:
 
     # An axis that hardly moves the mechanisms can neither be pinned down nor matter.
     weight = axes.importance * axes.minimal
-    doubt, overshoot = weight * uncertainty, weight * (np.abs(factors - nearest) - 2 * uncertainty)
+    doubt = weight * uncertainty
+    # The policy reads an axis by the root of its importance, and strays from its training as much.
+    overshoot = np.sqrt(weight) * (np.abs(factors - nearest) - 2 * uncertainty)
     samples = f"{len(data)} transition{'s' * (len(data) != 1)}"
     if misfitting := _misfitting(model, rows, mean, axes.raw(nearest)):
         verdict = Verdict.UNEXPLAINED
