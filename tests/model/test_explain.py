@@ -10,6 +10,7 @@ from hypothesis.extra.numpy import arrays
 import shiftrl
 from shiftrl.model.graph import needed_states
 from shiftrl.model.model import fit_model
+from shiftrl.model.verdict import read_domain
 
 EDGES = {("action", "s0"), ("s0", "s1"), ("s1", "s2"), ("s1", "reward")}
 
@@ -73,15 +74,22 @@ def test_a_rare_reward_is_compared_on_the_steps_that_pay(prize, changed):
         assert found.changes["reward"].differences[0].shift == pytest.approx(0.5, abs=0.2)
 
 
+def blurred(data, noise):
+    data.next_observations[:, 1] += np.random.default_rng(0).normal(0, noise, len(data))
+    return data
+
+
 @pytest.mark.parametrize(
     ("inferred", "push", "needed"), [(True, 1.0, False), (True, 3.0, True), (False, 1.0, True)]
 )
 def test_a_noisier_view_of_inferred_states_is_no_concern_of_the_policy(inferred, push, needed):
-    noisy = chain(1, push=push)
-    noisy.next_observations[:, 1] += np.random.default_rng(0).normal(0, 0.3, len(noisy))
-    found = fit_model({"clear": chain(0), "noisy": noisy}, seed=0, inferred=inferred).explanation
-    assert "s1" in found.changed
-    assert any(found.minimal_factors) == needed
+    noisy = blurred(chain(1, push=push), 0.3)
+    model = fit_model({"clear": chain(0), "noisy": noisy}, seed=0, inferred=inferred)
+    assert "s1" in model.explanation.changed
+    assert any(model.explanation.minimal_factors) == needed
+    if not needed:
+        assert read_domain(model, noisy[:200]).verdict == "interpolating"
+        assert read_domain(model, blurred(chain(2), 0.6)[:200]).verdict == "extrapolating"
 
 
 def test_an_action_that_never_varies_is_said_to_be_unknown():

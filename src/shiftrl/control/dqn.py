@@ -27,7 +27,7 @@ class DQN(QLearner):
     """Double DQN with multi-step returns. It makes `updates` gradient steps after each rollout.
 
     The replay holds `capacity` transitions. None means 200,000, or as many as fit in 100 MB.
-    `gap_widening` is the α of advantage learning (Bellemare et al., 2016), from 0 to below 1.
+    `gap_widening` is the rate of advantage learning (Bellemare et al., 2016), from 0 to below 1.
     """
 
     capacity: int | None = None

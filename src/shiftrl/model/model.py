@@ -43,6 +43,15 @@ class Model:
         return np.array(list(self.explanation.change_factors.values()))
 
     @property
+    def blurred(self) -> bool:
+        """Whether the spare factors say how noisily the needed states are seen."""
+        found = self.explanation
+        return (
+            bool(found.changed & found.minimal_states)
+            and DYNAMICS not in self.calibration.axes.block
+        )
+
+    @property
     def visible_states(self) -> Bool[np.ndarray, " states"]:
         """s_min, or every state if the data showed no cause of the reward or of termination."""
         needed = np.isin(self.layout.states, self.explanation.needed_states)

@@ -53,14 +53,15 @@ def read_domain(model: Model, data: Trajectories) -> Reading:
     mean, covariance = estimate(model.fit, rows)
     factors = axes.standard(mean)
     uncertainty = axes.deviation(covariance) * model.calibration.inflation
-    sources = np.array(list(model.explanation.change_factors.values()))
+    sources = model.source_factors
     nearest = np.clip(factors, sources.min(0), sources.max(0))
 
     # An axis that hardly moves the mechanisms can neither be pinned down nor matter.
-    weight = axes.importance * axes.minimal
-    doubt = weight * uncertainty
+    doubt = axes.importance * axes.minimal * uncertainty
     # The policy reads an axis by the root of its importance, and strays from its training as much.
-    overshoot = np.sqrt(weight) * (np.abs(factors - nearest) - 2 * uncertainty)
+    # It does not read how blurred its states are, but has trained only on the sources' blur.
+    weight = np.sqrt(axes.importance) * (axes.minimal | model.blurred)
+    overshoot = weight * (np.abs(factors - nearest) - 2 * uncertainty)
     samples = f"{len(data)} transition{'s' * (len(data) != 1)}"
     if misfitting := _misfitting(model, rows, mean, axes.raw(nearest)):
         verdict = Verdict.UNEXPLAINED
