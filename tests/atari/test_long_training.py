@@ -1,9 +1,7 @@
 """The learner's options for long games, on an environment that costs nothing."""
 
 from dataclasses import replace
-from functools import partial
 
-import equinox as eqx
 import gymnasium
 import jax
 import numpy as np
@@ -12,10 +10,8 @@ import pytest
 from shiftrl import _progress
 from shiftrl._errors import InputError
 from shiftrl.control import checkpoints
-from shiftrl.control.dqn import DQN, double_q_loss
+from shiftrl.control.dqn import DQN
 from shiftrl.control.learner import RewardScale
-from shiftrl.control.networks import MLP, QNetwork
-from shiftrl.control.replay import Transitions
 from shiftrl.control.training import train
 from shiftrl.control.views import RawView
 from shiftrl.data.domain import SimulatedDomain
@@ -67,19 +63,6 @@ def trained(learner=LEARNER):
 def interrupt(stage, done, total):
     if done == 3:
         raise KeyboardInterrupt
-
-
-def test_widening_lowers_the_goal_by_a_share_of_the_actions_regret():
-    # With no hidden layer and no weights, the values are 1 + (−1, 1) in every state.
-    body = eqx.tree_at(
-        lambda mlp: (mlp.weights[0], mlp.biases[0]),
-        MLP([1, 3], np.random.default_rng(0)),
-        (np.zeros((1, 3)), np.array([1.0, -1.0, 1.0])),
-    )
-    worse = Transitions(np.zeros((1, 1)), np.array([0]), np.zeros(1), np.zeros(1), np.zeros((1, 1)))
-    loss = partial(double_q_loss, QNetwork(body), QNetwork(body), worse)
-    assert loss() == 0
-    assert loss(gap_widening=0.25) == pytest.approx((0.25 * 2) ** 2 / 2)
 
 
 def test_a_final_reward_ends_the_bootstrap_and_tests_are_cut_short():

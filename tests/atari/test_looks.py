@@ -70,6 +70,12 @@ def test_the_ball_and_paddles_are_found_and_the_score_is_not(pong, upright):
     assert sorted(pong.scene.palette[:, 0]) == [PLAYER, OPPONENT, BALL]
 
 
+def test_sprites_are_followed_to_every_edge_but_the_scores(pong):
+    (top, left), (bottom, right) = pong.scene.arena + np.array([105, 80])
+    assert (left, bottom, right) == (0, 210, 160)
+    assert 21 <= top <= 34  # Between the digits and the court.
+
+
 def test_blended_edges_do_not_pass_for_a_tilt():
     # Halving puts the middle of every new pixel on a border between old ones.
     sharp, halved = (played(1, size=size).observations[0] for size in (2, 8))

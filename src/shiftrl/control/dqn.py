@@ -27,7 +27,6 @@ class DQN(QLearner):
     """Double DQN with multi-step returns. It makes `updates` gradient steps after each rollout.
 
     The replay holds `capacity` transitions. None means 200,000, or as many as fit in 100 MB.
-    `gap_widening` is the rate of advantage learning (Bellemare et al., 2016), from 0 to below 1.
     """
 
     capacity: int | None = None
@@ -35,7 +34,6 @@ class DQN(QLearner):
     updates: int = 8
     lookahead: int = 5
     target_rate: float = 0.02
-    gap_widening: float = 0.0
 
     def start(self, network: QNetwork, features: int, actions: Actions) -> LearnerState:
         capacity = self.capacity or int(np.clip(REPLAY_BYTES // (8 * features), 8_000, 200_000))
@@ -55,7 +53,7 @@ class DQN(QLearner):
         rate = self.learning_rate * anneal(1.0, 0.05, progress)
 
         def loss(network: QNetwork, target: QNetwork, batch: Transitions) -> Array:
-            return double_q_loss(network, target, batch, self.gap_widening) + penalty(network)
+            return double_q_loss(network, target, batch) + penalty(network)
 
         def descend(carry: PyTree, batch: Transitions) -> tuple[PyTree, None]:
             network, target, moments = carry
@@ -69,13 +67,8 @@ class DQN(QLearner):
         return LearnerState(network, (*rest, replay))
 
 
-def double_q_loss(
-    network: QNetwork, target: QNetwork, batch: Transitions, gap_widening: float = 0.0
-) -> Array:
+def double_q_loss(network: QNetwork, target: QNetwork, batch: Transitions) -> Array:
     """The online network chooses the next action, and the target network values it."""
     onward = target.chosen(batch.next_features, network.act(batch.next_features))
     goal = batch.returns + batch.discounts * onward
-    if gap_widening:
-        regret = target.value(batch.features) - target.chosen(batch.features, batch.actions)
-        goal -= gap_widening * regret
     return jnp.mean(optax.huber_loss(network.chosen(batch.features, batch.actions), goal))

@@ -71,6 +71,8 @@ class Learner(ABC):
         if self.final_reward is not None:
             final = experience.terminated | (jnp.abs(experience.rewards) >= self.final_reward)
             experience = experience._replace(terminated=final, ended=experience.ended | final)
+            # As wherever episodes end, zero is the natural level. An offset would start values low.
+            reward_scale = RewardScale(0.0, reward_scale.factor)
         return reward_scale.apply(experience, self.discount)
 
 

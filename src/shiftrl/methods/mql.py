@@ -203,9 +203,7 @@ def _proximal_step(
     network, target, moments = state
 
     def loss(network: QNetwork) -> Array:
-        errors = jax.vmap(lambda row: double_q_loss(network, target, row, learner.gap_widening))(
-            batch
-        )
+        errors = jax.vmap(double_q_loss, (None, None, 0))(network, target, batch)
         distance = optax.tree.norm(optax.tree.sub(network, anchor), squared=True)
         return jnp.mean(weights * errors) + pull * distance / 2
 

@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from shiftrl._storage import stored
 from shiftrl.model.vision import blobs
 from shiftrl.model.vision.blobs import Backdrop, Blobs, Frames, Image
+from shiftrl.model.vision.frames import evenly_spaced
 from shiftrl.model.vision.looks import Look
 from shiftrl.model.vision.placement import (
     Placement,
@@ -23,6 +24,7 @@ from shiftrl.model.vision.placement import (
 
 _LANE_MARGIN = 0.015
 _ARENA_MARGIN = 0.035
+_ARENA_FRAMES = 60
 _NO_MATCH = 3.0
 _BACKDROP_WEIGHT = 20.0
 
@@ -50,16 +52,12 @@ class Scene:
     areas: Float[np.ndarray, " sprite"]
     extents: Float[np.ndarray, "sprite 2"]
     lanes: Float[np.ndarray, "sprite 2 2"]
+    arena: Float[np.ndarray, "2 2"]
     responses: Float[np.ndarray, "sprite two_actions 2"]
     """How the last two actions move each sprite, by least squares."""
     largest_frame: int
     looks: tuple[Look, ...] = ()
     """The sources' looks."""
-
-    @property
-    def arena(self) -> Float[np.ndarray, "2 2"]:
-        margin = _ARENA_MARGIN * max(self.regions.shape)
-        return np.array([self.lanes[:, 0].min(0) - margin, self.lanes[:, 1].max(0) + margin])
 
     def look_of(self, footage: Footage) -> Look:
         """The look that best explains the backdrop, the sprites' places and their moves.
@@ -170,8 +168,28 @@ def discover_scene(domains: Sequence[Footage], most: int) -> Scene | None:
         areas=np.array([np.median(group.area) for group in groups]),
         extents=np.array([np.median(group.extent, axis=0) for group in groups]),
         lanes=np.array(lanes),
+        arena=_arena(np.array(lanes), footage, backdrop),
         responses=np.array(responses),
         largest_frame=max(one.frames[0].size for one in domains),
+    )
+
+
+def _arena(lanes: np.ndarray, footage: Footage, backdrop: Backdrop) -> Float[np.ndarray, "2 2"]:
+    """The whole frame, less each side beyond the lanes on which something else changes.
+
+    A good policy sends sprites further than random play does.
+    """
+    size = np.array(backdrop.image.shape[:2])
+    margin = _ARENA_MARGIN * size.max()
+    least, greatest = lanes[:, 0].min(0) - margin, lanes[:, 1].max(0) + margin
+    sample = footage.frames[evenly_spaced(len(footage.frames), _ARENA_FRAMES)]
+    changing = (blobs.distance(sample, backdrop.image) > backdrop.threshold).any(0)
+    places = np.argwhere(changing) - (size - 1) / 2
+    return np.array(
+        [
+            np.where((places < least).any(0), least, -size / 2),
+            np.where((places > greatest).any(0), greatest, size / 2),
+        ]
     )
 
 
