@@ -12,6 +12,7 @@ from shiftrl._errors import InputError
 from shiftrl.control import checkpoints
 from shiftrl.control.dqn import DQN
 from shiftrl.control.learner import RewardScale
+from shiftrl.control.replay import LEAST_ERROR, Replay
 from shiftrl.control.training import train
 from shiftrl.control.views import RawView
 from shiftrl.data.domain import SimulatedDomain
@@ -24,6 +25,7 @@ LEARNER = DQN(
     discount=0.9,
     learning_rate=1e-2,
     target_rate=0.2,
+    priority=0.6,
     test_episodes=2,
     episode_steps=10,
     final_reward=1.0,
@@ -63,6 +65,14 @@ def trained(learner=LEARNER):
 def interrupt(stage, done, total):
     if done == 3:
         raise KeyboardInterrupt
+
+
+def test_rows_are_drawn_by_their_errors_and_empty_slots_never():
+    errors = np.array([0.1, 0.4, 0.0, 9.0]) - LEAST_ERROR * np.array([1, 1, 0, 0])
+    replay = Replay(np.arange(4), np.array(2), jax.numpy.asarray(errors))
+    slots, weights = replay.surprising(jax.random.key(0), (6000,), power=0.5)
+    assert np.bincount(slots) / 6000 == pytest.approx([1 / 3, 2 / 3], abs=0.02)
+    assert weights.max() / weights.min() == pytest.approx(2**0.5)
 
 
 def test_a_final_reward_ends_the_bootstrap_and_tests_are_cut_short():

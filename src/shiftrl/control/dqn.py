@@ -1,6 +1,6 @@
 """DQN with replay and a target network: the AdaRL paper's Algorithm 1."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import final
 
 import jax
@@ -27,6 +27,7 @@ class DQN(QLearner):
     """Double DQN with multi-step returns. It makes `updates` gradient steps after each rollout.
 
     The replay holds `capacity` transitions. None means 200,000, or as many as fit in 100 MB.
+    They are drawn by their last error to the power `priority` (Schaul et al., 2016).
     """
 
     capacity: int | None = None
@@ -34,10 +35,13 @@ class DQN(QLearner):
     updates: int = 8
     lookahead: int = 5
     target_rate: float = 0.02
+    priority: float = 0.0
 
     def start(self, network: QNetwork, features: int, actions: Actions) -> LearnerState:
         capacity = self.capacity or int(np.clip(REPLAY_BYTES // (8 * features), 8_000, 200_000))
         replay = Replay.empty(Transitions.blank(capacity, features, actions))
+        if self.priority:
+            replay = replace(replay, errors=jnp.zeros(capacity))
         return LearnerState(network, (network, start_adam(network), replay))
 
     def update(
@@ -52,23 +56,33 @@ class DQN(QLearner):
         replay = replay.add(*multi_step(experience, self.discount, self.lookahead))
         rate = self.learning_rate * anneal(1.0, 0.05, progress)
 
-        def loss(network: QNetwork, target: QNetwork, batch: Transitions) -> Array:
-            return double_q_loss(network, target, batch) + penalty(network)
+        def loss(network: QNetwork, target: QNetwork, batch: PyTree) -> tuple[Array, Array]:
+            rows, weights = batch
+            errors = double_q_errors(network, target, rows)
+            return jnp.mean(weights * optax.huber_loss(errors)) + penalty(network), errors
 
-        def descend(carry: PyTree, batch: Transitions) -> tuple[PyTree, None]:
+        def descend(carry: PyTree, batch: PyTree) -> tuple[PyTree, Array]:
             network, target, moments = carry
-            gradients = jax.grad(loss)(network, target, batch)
+            gradients, errors = jax.grad(loss, has_aux=True)(network, target, batch)
             network, moments = adam_step(network, gradients, moments, rate)
             target = optax.incremental_update(network, target, self.target_rate)
-            return (network, target, moments), None
+            return (network, target, moments), errors
 
-        batches = replay.sample(key, (self.updates, self.batch_size))
-        (network, *rest), _ = jax.lax.scan(descend, (state.network, target, moments), batches)
+        shape = self.updates, self.batch_size
+        if self.priority:
+            slots, weights = replay.surprising(key, shape, self.priority)
+            batches = replay.take(slots), weights
+        else:
+            batches = replay.sample(key, shape), jnp.ones(self.updates)
+        (network, *rest), errors = jax.lax.scan(descend, (state.network, target, moments), batches)
+        if self.priority:
+            replay = replace(replay, errors=replay.errors.at[slots].set(jnp.abs(errors)))
         return LearnerState(network, (*rest, replay))
 
 
-def double_q_loss(network: QNetwork, target: QNetwork, batch: Transitions) -> Array:
+def double_q_errors(network: QNetwork, target: QNetwork, batch: Transitions) -> Array:
     """The online network chooses the next action, and the target network values it."""
     onward = target.chosen(batch.next_features, network.act(batch.next_features))
-    goal = batch.returns + batch.discounts * onward
-    return jnp.mean(optax.huber_loss(network.chosen(batch.features, batch.actions), goal))
+    return network.chosen(batch.features, batch.actions) - (
+        batch.returns + batch.discounts * onward
+    )

@@ -10,6 +10,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from shiftrl.control.streams import Experience
 from shiftrl.data.spaces import Actions
 
+# Both are in the units of a `RewardScale`.
+FRESH_ERROR = 0.2
+LEAST_ERROR = 0.002
+
 
 class Transitions(NamedTuple):
     """The target of a row is `returns + discounts × V(next_features)`."""
@@ -54,10 +58,11 @@ def multi_step(
 
 @final
 class Replay(eqx.Module):
-    """The latest rows of any tree of arrays."""
+    """The latest rows of any tree of arrays, and optionally the size of each one's last error."""
 
     rows: PyTree
     added: Int[Array, ""]
+    errors: Float[Array, " capacity"] | None = None
 
     @classmethod
     def empty(cls, blank_rows: PyTree) -> "Replay":
@@ -71,11 +76,29 @@ class Replay(eqx.Module):
         slots = (self.added + jnp.cumsum(valid) - 1) % self.capacity
         slots = jnp.where(valid, slots, self.capacity)
         kept = jax.tree.map(lambda old, new: old.at[slots].set(new, mode="drop"), self.rows, rows)
-        return Replay(kept, self.added + valid.sum())
+        errors = (
+            None if self.errors is None else self.errors.at[slots].set(FRESH_ERROR, mode="drop")
+        )
+        return Replay(kept, self.added + valid.sum(), errors)
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> PyTree:
         slots = jax.random.randint(key, shape, 0, jnp.minimum(self.added, self.capacity))
+        return self.take(slots)
+
+    def take(self, slots: Array) -> PyTree:
         return jax.tree.map(lambda values: values[slots], self.rows)
+
+    def surprising(
+        self, key: PRNGKeyArray, shape: tuple[int, ...], power: float
+    ) -> tuple[Array, Array]:
+        """Slots drawn by their errors to a `power`, and weights that undo half of that bias."""
+        assert self.errors is not None
+        odds = (self.errors + LEAST_ERROR) ** power * (jnp.arange(self.capacity) < self.added)
+        totals = jnp.cumsum(odds)
+        slots = jnp.searchsorted(totals, jax.random.uniform(key, shape) * totals[-1])
+        slots = jnp.minimum(slots, self.added - 1)
+        weights = odds[slots] ** -0.5
+        return slots, weights / weights.mean()
 
 
 def replay_in(state: PyTree) -> Replay | None:

@@ -20,7 +20,7 @@ from scipy.special import expit
 
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
-from shiftrl.control.dqn import DQN, double_q_loss
+from shiftrl.control.dqn import DQN, double_q_errors
 from shiftrl.control.learner import RewardScale, adam_step, start_adam
 from shiftrl.control.networks import MLP, Body, Features, QNetwork
 from shiftrl.control.policy import Policy
@@ -203,7 +203,7 @@ def _proximal_step(
     network, target, moments = state
 
     def loss(network: QNetwork) -> Array:
-        errors = jax.vmap(double_q_loss, (None, None, 0))(network, target, batch)
+        errors = optax.huber_loss(double_q_errors(network, target, batch))
         distance = optax.tree.norm(optax.tree.sub(network, anchor), squared=True)
         return jnp.mean(weights * errors) + pull * distance / 2
 

@@ -106,6 +106,20 @@ def find_changes(
     return findings
 
 
+def chance_of_shift(pooled: Fit, table: Table, effect: int, rng: np.random.Generator) -> float:
+    """The p-value that some domain's `effect` lies above or below the others' at like causes.
+
+    This looks in fixed directions, so unlike `find_changes` it can use the rows that were fitted.
+    """
+    rows = table.rows
+    places = rows.causes[0][:, pooled.mechanisms.masks.inputs[effect]]
+    nearest, runs = _neighbours(places, places, rng), np.cumsum(np.diff(table.part, prepend=0) != 0)
+    errors, membership = _errors(pooled, rows)[effect], np.eye(len(table.domains))[rows.domains[0]]
+    products = (errors - errors[nearest].mean(1)) * (membership - membership[nearest].mean(1)).T
+    chances = [_one_sided(sign * each, runs) for each in products for sign in (-1, 1)]
+    return min(1.0, len(chances) * min(chances))
+
+
 def _errors(fit: Fit, rows: Rows) -> Float[np.ndarray, "effects rows"]:
     means = fit.assess(rows)[0]
     means[-1] = expit(means[-1])

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from shiftrl.data.trajectories import Trajectories
+from shiftrl.model.changes import chance_of_shift
 from shiftrl.model.discovery import Structure, discover
 from shiftrl.model.table import MIN_TRANSITIONS, REWARD, Table
 
@@ -41,10 +42,15 @@ def find_changed_prizes(
     if counts.min() < MIN_TRANSITIONS or not prizes.varying_effects.any():
         return None
 
-    found = discover(prizes, ALARM_SHARE * false_alarm_rate, rng, masks=True)
-    if REWARD not in found.findings.changes:
+    # On so few rows the usual test has little power, so it only describes the change.
+    found = discover(prizes, 1.0, rng, masks=True)
+    if (change := found.findings.changes.get(REWARD)) is None:
         return None
-    changes = structure.findings.changes | {REWARD: found.findings.changes[REWARD]}
+    p_value = chance_of_shift(found.pooled, prizes, int(is_reward.argmax()), rng)
+    if p_value >= ALARM_SHARE * false_alarm_rate:
+        return None
+    change = replace(change, in_mean=True, in_noise=False, p_value=p_value)
+    changes = structure.findings.changes | {REWARD: change}
     return table, Structure(
         parents=structure.parents | (found.parents & is_reward[:, None]),
         findings=structure.findings._replace(changes=changes),
