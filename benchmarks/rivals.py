@@ -1,6 +1,5 @@
-"""Evidence that the rival methods work.
+"""Evidence that PNN and PSM work, in the settings that they were made for.
 
-python benchmarks/rivals.py gap [--seeds 3] [--out runs/rivals]   the gap closed on moving-goal
 python benchmarks/rivals.py pnn [--seeds 3]                       PNN against learning from scratch
 python benchmarks/rivals.py psm [--seeds 3] [--out runs/rivals]   PSM against pooled on false-clue
 """
@@ -22,7 +21,6 @@ from shiftrl.experiments.loading import preset_text
 from shiftrl.experiments.results import Results
 from shiftrl.methods.pnn import PNN, TARGET_LEARNER
 
-IN_RANGE = ["goal -1.5", "goal 0.5"]
 AMPLE_BUDGETS = [1_280, 2_560, 5_120, 10_240]
 SCRATCH_RATES = [1e-3, 3e-3]
 
@@ -35,22 +33,6 @@ def run(preset: str, out: Path, **changes: object) -> Results:
 def mean_returns(results: Results, method: str, targets: list[str], budget: int) -> np.ndarray:
     """One row for each target, and one column for each seed."""
     return np.array([list(results.returns(method, name, budget).values()) for name in targets])
-
-
-def gap(seeds: int, out: Path) -> None:
-    methods = ["oracle", "pooled", "cavia", "pearl", "mql", "history"]
-    results = run("moving-goal", out, seeds=seeds, methods=methods, budgets=[50, 1000])
-    oracle, pooled = (mean_returns(results, name, IN_RANGE, 50).mean(1) for name in methods[:2])
-    print(f"{'method':10}{'budget':>7}" + "".join(f"{name:>18}" for name in IN_RANGE) + "  both")
-    for method in methods:
-        for budget in results.spec.budgets:
-            returns = mean_returns(results, method, IN_RANGE, budget).mean(1)
-            closed = (returns - pooled) / (oracle - pooled)
-            cells = (
-                f"{one:11.0f} ({share:4.0%})" for one, share in zip(returns, closed, strict=True)
-            )
-            both = (returns - pooled).sum() / (oracle - pooled).sum()
-            print(f"{method:10}{budget:7}{''.join(cells)}{both:6.0%}")
 
 
 def pnn(seeds: int, out: Path) -> None:
@@ -99,7 +81,7 @@ def psm(seeds: int, out: Path) -> None:
 
 
 def main() -> None:
-    studies = {"gap": gap, "pnn": pnn, "psm": psm}
+    studies = {"pnn": pnn, "psm": psm}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--seeds", type=int, default=3)

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -31,6 +32,17 @@ def test_saving_again_replaces_the_agent_whole(folder):
     _storage.save(np.ones(2), folder)
     assert _storage.load(folder).tolist() == [1, 1]
     assert len(list(folder.iterdir())) == 2
+
+
+def test_a_field_added_since_saving_takes_its_default(tmp_path, monkeypatch):
+    def version(*fields):
+        cls = make_dataclass("Settings", fields)
+        monkeypatch.setitem(_storage._CLASSES, "Settings", cls)
+        return cls
+
+    _storage.save(version("old")(1), tmp_path)
+    later = version("old", ("new", int, 2))
+    assert _storage.load(tmp_path) == later(1, 2)
 
 
 def test_other_files_are_never_replaced(tmp_path):

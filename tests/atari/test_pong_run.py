@@ -2,6 +2,7 @@
 
 import re
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -55,6 +56,10 @@ def test_an_adapted_policy_plays_a_turned_game_as_it_plays_the_upright_one(agent
     assert np.all(np.abs(evaluate(policy, SimulatedDomain(turned), episodes=2)) <= 6)
     with pytest.raises(InputError, match=r"shape \(160, 210, 3\), got uint8 of shape \(210"):
         policy.predict(usual.observations[0])
+
+
+def test_turned_sources_are_said_to_differ_in_their_look_alone(agent):
+    assert "differ at most in how they look" in str(replace(agent.explanation, changes={}))
 
 
 def test_a_shifted_picture_is_unexplained(agent):

@@ -50,7 +50,7 @@ class Explanation:
 
     `change_factors` is θ for each domain, in standard deviations over the domains. Its entries
     are named by `factor_names`; `minimal_factors` marks those that a policy needs, θ_min.
-    `cautions` says what the data could not tell.
+    `cautions` says what the data could not tell. `inferred` states were read from images.
     """
 
     domains: tuple[str, ...]
@@ -65,6 +65,7 @@ class Explanation:
     change_factors: dict[str, Float[np.ndarray, " factors"]]
     false_alarm_rate: float
     cautions: tuple[str, ...]
+    inferred: bool = False
 
     @property
     def edges(self) -> set[tuple[str, str]]:
@@ -85,7 +86,12 @@ class Explanation:
         """The findings in plain words."""
         lines = [_describe(effect, change) for effect, change in self.changes.items()]
         same = [effect for effect in self.effects if effect not in self.changes]
-        if not lines:
+        if not lines and self.inferred:
+            lines.append(
+                f"No mechanism changed in these data: the {len(self.domains)} domains differ at "
+                "most in how they look."
+            )
+        elif not lines:
             lines.append(
                 f"The {len(self.domains)} domains do not differ: no mechanism changed in these "
                 "data. If they should, check that each setting reaches its environment."

@@ -101,7 +101,7 @@ def fit_model(
         fit = replace(chosen, mechanisms=mechanisms.put(changed, chosen.mechanisms))
     calibration = calibrate(fit, table, transfer_error, rng)
     explanation = _explanation(table, structure, needed, fit, calibration, false_alarm_rate)
-    return Model(table.layout, fit, calibration, explanation)
+    return Model(table.layout, fit, calibration, replace(explanation, inferred=inferred))
 
 
 def sketch_factors(data: Mapping[str, Trajectories], seed: int) -> dict[str, np.ndarray]:
