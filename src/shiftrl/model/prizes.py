@@ -60,8 +60,9 @@ def find_changed_prizes(
 
 
 def _usual_reward(data: Mapping[str, Trajectories]) -> float | None:
-    rewards = np.concatenate(
-        [log.rewards for log in data.values() if log.rewards is not None] or [[0]]
-    )
+    logged = [log.rewards for log in data.values() if log.rewards is not None]
+    if not logged:
+        return None
+    rewards = np.concatenate(logged)
     usual = float(np.median(rewards))
     return usual if 0 < np.mean(rewards != usual) < RARE else None
