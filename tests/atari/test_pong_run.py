@@ -36,6 +36,7 @@ def agent():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(survey, "MAX_RANDOM_BYTES", 0)
         patch.setattr(rounds, "RECORDING_ENVS", 2)
+        patch.setattr(rounds, "RECORDED_SHARE", 15)  # Verdicts rest on a few thousand rows.
         agent = shiftrl.AdaRL(perception=shiftrl.MiSSVAE(history=3, updates=10), **brief)
         return agent.fit(building.environments(SPEC, "sources"))
 
@@ -44,7 +45,7 @@ def test_an_adapted_policy_plays_a_turned_game_as_it_plays_the_upright_one(agent
     turned = partial(pong, orientation=90, colour="yellow", max_episode_steps=200)
     policy = agent.adapt(turned)
     assert policy.context.observation_factors.appearance.degrees == 90
-    assert policy.verdict == agent.adapt(pong).verdict != "unexplained"
+    assert policy.verdict == agent.adapt(pong).verdict == "interpolating"
     policy.save(tmp_path / "policy")
 
     with closing(turned()) as env, closing(pong()) as plain:
@@ -58,7 +59,7 @@ def test_an_adapted_policy_plays_a_turned_game_as_it_plays_the_upright_one(agent
         policy.predict(usual.observations[0])
 
 
-def test_turned_sources_are_said_to_differ_in_their_look_alone(agent):
+def test_image_domains_with_no_changed_mechanism_may_still_look_different(agent):
     assert "differ at most in how they look" in str(replace(agent.explanation, changes={}))
 
 
