@@ -8,8 +8,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import shiftrl
+from shiftrl.model.changes import Findings
+from shiftrl.model.discovery import Structure
 from shiftrl.model.graph import needed_states
 from shiftrl.model.model import fit_model
+from shiftrl.model.prizes import find_changed_prizes
 from shiftrl.model.verdict import read_domain
 
 EDGES = {("action", "s0"), ("s0", "s1"), ("s1", "s2"), ("s1", "reward")}
@@ -72,6 +75,13 @@ def test_a_rare_reward_is_compared_on_the_steps_that_pay(prize, changed):
         assert ("s0", "reward") in found.edges
         # The gap is 1 on half of the paid steps, and nothing on the others.
         assert found.changes["reward"].differences[0].shift == pytest.approx(0.5, abs=0.2)
+
+
+def test_one_burst_of_rewards_is_too_little_to_compare():
+    rewards = np.where(np.arange(2000) < 30, np.arange(2000) + 1.0, 0.0)
+    data = {name: replace(chain(seed), rewards=rewards) for seed, name in enumerate("ab")}
+    unchanged = Structure(None, Findings({}, []), None, None)
+    assert find_changed_prizes(data, unchanged, 0.01, np.random.default_rng(0)) is None
 
 
 def blurred(data, noise):

@@ -12,13 +12,16 @@ import numpy as np
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.changes import chance_of_shift
 from shiftrl.model.discovery import Structure, discover
-from shiftrl.model.table import MIN_TRANSITIONS, REWARD, Table
+from shiftrl.model.table import MIN_TRANSITIONS, REWARD, TEST, Table
 
 RARE = 0.1
 """A reward is rare if it leaves its usual value on less than this share of the steps."""
 
 ALARM_SHARE = 0.2
 """This test comes on top of the others, so it may raise only this share of their false alarms."""
+
+FEWEST_IN_A_PART = 4
+"""Rewards that come in a burst may leave nothing to validate or to test on."""
 
 
 def find_changed_prizes(
@@ -38,8 +41,10 @@ def find_changed_prizes(
     prizes = replace(
         table, rows=rows._replace(effects=rows.effects * is_reward), part=table.part[paid]
     )
-    counts = np.bincount(prizes.domain_of_row, minlength=len(data))
-    if counts.min() < MIN_TRANSITIONS or not prizes.varying_effects.any():
+    by_domain = np.bincount(prizes.domain_of_row, minlength=len(data))
+    by_part = np.bincount(prizes.part, minlength=TEST + 1)
+    enough = by_domain.min() >= MIN_TRANSITIONS and by_part.min() >= FEWEST_IN_A_PART
+    if not (enough and prizes.varying_effects.any()):
         return None
 
     # On so few rows the usual test has little power, so it only describes the change.
