@@ -141,10 +141,8 @@ class AdaRL(Method):
         return Skill.of(model, done)
 
     def _model_of(self, seen: Survey) -> Model:
-        kept, inferred = (
-            seen.perception.colliding_states,
-            not isinstance(seen.perception, ObservedStates),
-        )
+        kept = seen.perception.colliding_states
+        inferred = not isinstance(seen.perception, ObservedStates)
         return fit_model(seen.states, self.seed, self.masks, kept=kept, inferred=inferred)
 
     def _adapt(self, target: Domain) -> AdaptedPolicy:

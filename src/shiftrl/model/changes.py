@@ -65,7 +65,7 @@ def find_changes(
     tested = rng.permutation(np.flatnonzero(table.part == TEST))[:TESTED_ROWS]
     others = rng.permutation(np.flatnonzero(table.part != TEST))[: 2 * TESTED_ROWS]
     rows, reference = table.rows.take(tested), table.rows.take(others)
-    runs = np.cumsum(np.diff(table.part, prepend=0) != 0)[tested]
+    runs = table.run_of_row[tested]
     means, noises = free.in_every_domain(rows)
     errors, reference_errors = _errors(pooled, rows), _errors(pooled, reference)
 
@@ -113,7 +113,7 @@ def chance_of_shift(pooled: Fit, table: Table, effect: int, rng: np.random.Gener
     """
     rows = table.rows
     places = rows.causes[0][:, pooled.mechanisms.masks.inputs[effect]]
-    nearest, runs = _neighbours(places, places, rng), np.cumsum(np.diff(table.part, prepend=0) != 0)
+    nearest, runs = _neighbours(places, places, rng), table.run_of_row
     errors, membership = _errors(pooled, rows)[effect], np.eye(len(table.domains))[rows.domains[0]]
     products = (errors - errors[nearest].mean(1)) * (membership - membership[nearest].mean(1)).T
     chances = [_one_sided(sign * each, runs) for each in products for sign in (-1, 1)]

@@ -73,11 +73,8 @@ def fit_model(
     """
     table, rng = Table.of(data), np.random.default_rng(seed)
     structure = discover(table, false_alarm_rate, rng, masks)
-    if masks:
-        table, structure = find_changed_prizes(data, structure, false_alarm_rate, rng) or (
-            table,
-            structure,
-        )
+    if masks and (with_prizes := find_changed_prizes(data, structure, false_alarm_rate, rng)):
+        table, structure = with_prizes
     changes, effects = structure.findings.changes, table.layout.effects
     needed = needed_states(structure.parents, np.isin(table.layout.states, kept))
     if masks:

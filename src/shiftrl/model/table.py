@@ -137,6 +137,10 @@ class Table:
         return self.rows.domains[0]
 
     @property
+    def run_of_row(self) -> Int[np.ndarray, " rows"]:
+        return np.cumsum(np.diff(self.part, prepend=0) != 0)
+
+    @property
     def varying_effects(self) -> Bool[np.ndarray, " effects"]:
         return np.ptp(self.rows.effects, axis=0) > 0
 
