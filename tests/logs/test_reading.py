@@ -60,6 +60,12 @@ def test_a_table_becomes_the_transitions_worked_out_by_hand(read):
     assert (logs.dropped, logs.notes) == (0, [])
 
 
+def test_letter_case_tells_domains_apart_only_if_their_steps_collide(read):
+    assert set(read(CLEAN.replace("007", "na"))) == {"na", "NA"}
+    with pytest.raises(InputError, match=r"row \d: the domains .* differ only in letter case"):
+        read(CLEAN.replace("007,0", "rig,0").replace("007,1", "Rig,1"))
+
+
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 SAVED_AS = {
     "tabs": CLEAN.replace(",", "\t"),

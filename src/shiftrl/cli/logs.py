@@ -23,7 +23,7 @@ def _column(text: str) -> Any:
 Domain = Annotated[str | None, _column("The column that names the domain.")]
 Episode = Annotated[str | None, _column("The column that names the episode.")]
 Step = Annotated[str | None, _column("The column that counts steps.")]
-Time = Annotated[str | None, _column("The column of times, as numbers or ISO 8601.")]
+Time = Annotated[str | None, _column("The column of times, as numbers or dates.")]
 Action = Annotated[list[str] | None, _column("An action's column; repeat for several.")]
 Reward = Annotated[str | None, _column("The column of rewards.")]
 Terminated = Annotated[str | None, _column("The column that marks true endings.")]

@@ -3,8 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable, Sequence
 from typing import NoReturn, final
 
 import numpy as np
@@ -20,6 +19,7 @@ _WORDS = {
 }
 # Such as 12 kg, $5 or (3.5): meant as a number, so its column is not one of remarks.
 _DECORATED_NUMBER = re.compile(r"\W{0,2}\d+([\s,.']\d{3})*([.,]\d+)?(e[+-]?\d+)?\D{0,8}")
+_NUMBER = re.compile(r"[+-]?\d*[.,]\d*(e[+-]?\d+)?", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[+-]?\d{1,3}([ '’.,])\d{3}(?:\1\d{3})*((?!\1)[.,]\d+)?")
 LEAST_NUMERIC_SHARE = 0.1
@@ -31,9 +31,11 @@ def refuse(table: str, row: int, column: str, fault: str) -> NoReturn:
 
 @final
 class Numbers:
-    """A column of numbers, or of times as seconds if it is a `clock`. Gaps are NaN."""
+    """A column of numbers, or of times if a `clock` can turn text into seconds. Gaps are NaN."""
 
-    def __init__(self, table: str, name: str, clock: bool = False) -> None:
+    def __init__(
+        self, table: str, name: str, clock: Callable[[str], float | None] | None = None
+    ) -> None:
         self.table, self.name, self.clock = table, name, clock
         self.decimal_marks: set[str] = set()
         self.doubtful: dict[str, tuple[int, str]] = {}
@@ -59,6 +61,11 @@ class Numbers:
     def is_numeric(self) -> bool:
         """False for a column of remarks, or one with nothing in it."""
         return self._numbers > LEAST_NUMERIC_SHARE * self._texts
+
+    @property
+    def sound_until(self) -> float:
+        """The row of the first fault, or infinity."""
+        return self._first_fault[0] if self._first_fault else math.inf
 
     def values(self, advice: str = "") -> np.ndarray:
         """The whole column, which this then forgets."""
@@ -95,11 +102,11 @@ class Numbers:
         try:
             return float(text.replace(",", ".").replace("_", "?"))
         except ValueError:
-            return _seconds(text) if self.clock else None
+            return self.clock(text) if self.clock else None
 
     def _watch(self, mark: str, rows: np.ndarray, cells: Sequence[str]) -> None:
         for row, cell in zip(rows, cells, strict=True):
-            if mark in cell and mark in _plain(cell):
+            if mark in cell and mark in _plain(cell) and _NUMBER.fullmatch(_plain(cell)):
                 if not _MAYBE_THOUSANDS.fullmatch(cell.strip()):
                     self.decimal_marks.add(mark)
                     return
@@ -154,11 +161,3 @@ def _plain(cell: str) -> str:
     if grouped and (grouped[1] not in ".," or grouped[2]):
         return text.replace(grouped[1], "")
     return text
-
-
-def _seconds(text: str) -> float | None:
-    try:
-        moment = datetime.fromisoformat(f"1970-01-01 {text}" if text[2:3] == ":" else text)
-    except ValueError:
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -23,6 +23,7 @@ class Linked(NamedTuple):
 
 
 def link(steps: Steps) -> Linked:
+    _check_spellings(steps)
     unplaced, empty = _unplaced(steps)
     lost = np.cumsum(unplaced & ~empty)
     gaps = [np.flatnonzero(unplaced & ~empty)]
@@ -56,6 +57,25 @@ def link(steps: Steps) -> Linked:
             f"{'place' if jumps == 1 else 'places'}, which no transition crosses."
         )
     return Linked(domains, len(dropped), notes)
+
+
+def _check_spellings(steps: Steps) -> None:
+    """Names that differ only in case are two domains only if both hold the same step somewhere."""
+    counters = [column for column in (steps.episode, steps.order) if column is not None]
+    codes: dict[str, int] = {}
+    for code, name in enumerate(steps.domain_names):
+        if (other := codes.setdefault(name.casefold(), code)) == code:
+            continue
+        own, theirs = (
+            set(zip(*(column[steps.domain == one] for column in counters), strict=True))
+            for one in (code, other)
+        )
+        if not own & theirs:
+            raise InputError(
+                f"{steps.table}, row {steps.rows[steps.domain == code][0]}: the domains {name!r} "
+                f"and {steps.domain_names[other]!r} differ only in letter case; spell them alike "
+                "if they are one, or else rename one"
+            )
 
 
 def _unplaced(steps: Steps) -> tuple[np.ndarray, np.ndarray]:

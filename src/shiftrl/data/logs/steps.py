@@ -9,6 +9,7 @@ from shiftrl._errors import InputError
 from shiftrl.data.logs.cells import Labels, Numbers, check_decimal_marks, refuse
 from shiftrl.data.logs.columns import Columns, Roles, key, quoted
 from shiftrl.data.logs.tables import Table
+from shiftrl.data.logs.times import Times
 from shiftrl.data.spaces import MAX_ACTIONS, MAX_STATES
 
 _ENDING_NAMES = {"done", "dones", "terminal", "terminals", "terminations", "is_terminal"}
@@ -47,10 +48,11 @@ def read_steps(table: Table, columns: Columns) -> Steps:
     if "step" in single and "time" in single:
         del single["step" if columns.time and not columns.step else "time"]
     labels = {single.pop(role): Labels() for role in ("domain", "episode") if role in single}
+    times = {i: Times(table.name, table.header[i]) for role, i in single.items() if role == "time"}
     numeric = [*single.values(), *roles.actions]
     numeric += [*roles.states.values(), *roles.next_states.values()]
-    numbers = {i: Numbers(table.name, table.header[i], i == single.get("time")) for i in numeric}
-    readers: dict[int, Labels | Numbers] = {**labels, **numbers}
+    numbers = {i: Numbers(table.name, table.header[i]) for i in numeric if i not in times}
+    readers: dict[int, Labels | Numbers | Times] = {**labels, **numbers, **times}
 
     numbering = []
     for rows, cells in table.chunks:
@@ -68,13 +70,16 @@ def read_steps(table: Table, columns: Columns) -> Steps:
         names, codes = labels[roles.single[role]].values()
         if not names:
             raise InputError(f"{table.header_place}: the column {column!r} is empty")
-        if role == "episode" and key(last := names[codes[codes >= 0][-1]]) in _TOTAL_NAMES:
-            refuse(table.name, rows[codes >= 0][-1], column, f"remove the {last!r} row")
+        last = np.flatnonzero(codes >= 0)[-1]
+        stands_alone = role == "episode" or np.sum(codes == codes[last]) == 1
+        if stands_alone and key(names[codes[last]]) in _TOTAL_NAMES:
+            refuse(table.name, rows[last], column, f"remove the {names[codes[last]]!r} row")
         return names, codes
 
-    found = {role: numbers[index].values() for role, index in single.items()}
+    found = {role: (times.get(i) or numbers[i]).values() for role, i in single.items()}
     actions = {table.header[index]: numbers[index].values() for index in roles.actions}
-    check_decimal_marks([column for column in numbers.values() if column.is_numeric])
+    parsed = [*numbers.values(), *(column.readings[0] for column in times.values())]
+    check_decimal_marks([column for column in parsed if column.is_numeric])
     states, next_states, notes = _states(table, roles, numbers, chosen=bool(columns.states))
     if len(states) > MAX_STATES or len(actions) > MAX_ACTIONS:
         raise InputError(

@@ -1,0 +1,80 @@
+"""A log's column of times, with its dates in any usual spelling."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache, partial
+from typing import final
+
+import numpy as np
+
+from shiftrl.data.logs.cells import Numbers, refuse
+from shiftrl.data.logs.tables import Cells
+
+_PLAIN_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
+_RIVAL_DATES = (("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"), ("%y %m %d",))
+_NEEDS_AN_ORDER = re.compile(r"\s*\d\d?([./-])\d\d?\1\d\d")
+_TIME_OF_DAY = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)?$", re.IGNORECASE)
+
+
+@final
+class Times:
+    """Seconds. A date like 01/02/2024 is read in every order, and the whole column picks one."""
+
+    def __init__(self, table: str, name: str) -> None:
+        self.table, self.name = table, name
+        self.readings: list[Numbers] = []
+        self._example = 0, ""
+
+    def add(self, rows: np.ndarray, cells: Cells) -> None:
+        if not self.readings:
+            self._begin(rows, cells)
+        for reading in self.readings:
+            reading.add(rows, cells)
+        furthest = max(reading.sound_until for reading in self.readings)
+        self.readings = [one for one in self.readings if one.sound_until == furthest]
+
+    def values(self) -> np.ndarray:
+        first, *others = (reading.values() for reading in self.readings)
+        # Only the times between rows matter, and within one day every order gives the same.
+        if any(np.nanmax(other - first) - np.nanmin(other - first) > 1 for other in others):
+            row, cell = self._example
+            fault = f"no date shows which part of {cell!r} is the day; write dates like 2024-01-31"
+            refuse(self.table, row, self.name, fault)
+        return first
+
+    def _begin(self, rows: np.ndarray, cells: Cells) -> None:
+        texts = () if isinstance(cells, np.ndarray) else zip(rows, cells, strict=True)
+        orders: tuple[tuple[str, ...], ...] = ((),)
+        for row, cell in texts:
+            if match := _NEEDS_AN_ORDER.match(cell):
+                self._example = row, cell
+                orders = _RIVAL_DATES[:1] if match[1] == "." else _RIVAL_DATES
+                break
+        self.readings = [
+            Numbers(self.table, self.name, partial(_seconds, formats=order + _PLAIN_DATES))
+            for order in orders
+        ]
+
+
+def _seconds(text: str, formats: tuple[str, ...]) -> float | None:
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(f"1970-01-01 {text}" if text[2:3] == ":" else text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    if not (clock := _TIME_OF_DAY.search(text)):
+        return _midnight(text, formats)
+    date, hours, half = text[: clock.start()], int(clock[1]), (clock[4] or "").lower()
+    midnight = _midnight(date, formats) if date else 0.0
+    if midnight is None or hours > (12 if half else 23):
+        return None
+    hours = hours % 12 + 12 * (half == "pm") if half else hours
+    return midnight + 3600 * hours + 60 * int(clock[2]) + float((clock[3] or "0").replace(",", "."))
+
+
+@lru_cache(maxsize=4096)
+def _midnight(date: str, formats: tuple[str, ...]) -> float | None:
+    words = " ".join(re.findall(r"[^\s,./-]+", date))
+    for form in formats:
+        with suppress(ValueError):
+            return datetime.strptime(words, form).replace(tzinfo=UTC).timestamp()
+    return None
