@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from shiftrl.model.fitting import Fit, descend
+from shiftrl.model.rare_causes import find_rare_causes
 from shiftrl.model.table import TRAINING, Table
 
 JUDGED_ROWS = 4096
@@ -55,6 +56,9 @@ def find_parents(
             as_good = doubted & (worsening(after, before, LEAST_REFIT_COST) == 0)
             parents = np.where(as_good[:, None], fewer, parents)
             fit = fit.mixed(trial, as_good)
+    if (rare := find_rare_causes(fit, parents, table)).any():
+        parents = parents | rare
+        fit = fit.mixed(refit(fit, parents), rare.sum(1) > 0)
     return parents, fit
 
 
