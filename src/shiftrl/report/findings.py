@@ -1,7 +1,7 @@
 """What a transfer run found, in plain sentences."""
 
 from shiftrl.experiments.results import Results
-from shiftrl.experiments.statistics import clearly_above
+from shiftrl.experiments.statistics import clearly_above, compare
 from shiftrl.experiments.text import counted, listed
 from shiftrl.report.returns import gap_closed, scale_of
 from shiftrl.report.tables import number, percentage
@@ -73,14 +73,19 @@ def _score(results: Results, target: str, budget: int) -> str:
 
 def _rivals(results: Results, target: str, budget: int) -> list[str]:
     """Which methods matched or beat the reference on the same budget."""
-    ours, scale = results.sample(results.reference, target, budget), scale_of(results)
-    ahead: list[str] = []
-    level: list[str] = []
+    by_standing: dict[int, list[str]] = {1: [], 0: [], -1: []}
     for method in results.methods:
-        theirs = results.sample(method, target, budget)
         on_budget = any(score.budget for score in results.scores(method, target, budget).values())
-        if on_budget and method != results.reference and not clearly_above(ours, theirs):
-            group = ahead if clearly_above(theirs, ours) else level
-            group.append(f"{method} ({number(theirs.mean(), scale)})")
-    outcomes = {"It is behind": ahead, "It is not clearly apart from": level}
+        if on_budget and method != results.reference:
+            mean = number(results.sample(method, target, budget).mean(), scale_of(results))
+            by_standing[_standing(results, method, target, budget)].append(f"{method} ({mean})")
+    outcomes = {"It is behind": by_standing[1], "It is not clearly apart from": by_standing[0]}
     return [f"{outcome} {listed(names)}." for outcome, names in outcomes.items() if names]
+
+
+def _standing(results: Results, method: str, target: str, budget: int) -> int:
+    """1 above the reference and −1 below: as the table marks it, if the seeds allow its test."""
+    pair = method, results.reference
+    mark = compare(*(results.returns(label, target, budget) for label in pair))
+    theirs, ours = (results.sample(label, target, budget) for label in pair)
+    return clearly_above(theirs, ours) - clearly_above(ours, theirs) if mark is None else mark
