@@ -84,7 +84,7 @@ def main():
     domains = [{"gravity": gravity, "size": options.size} for gravity in SOURCES]
     for encoder, posterior in itertools.product(options.encoders, options.posteriors):
         sight, speed = timed_fit(MiSSVAE(encoder=encoder, posterior=posterior), data, options.seed)
-        factors = [sight.dynamics_factors(log, sight.calibrate(log).appearance) for log in logs]
+        factors = [sight.dynamics_factors(log, sight.calibrate(log)) for log in logs]
         rank = rank_correlation(np.array(factors), SOURCES + TARGETS, len(SOURCES))
         print(
             f"{encoder:8} {posterior:10} {len(sight.names):2} states, "

@@ -154,6 +154,15 @@ def test_pooled_perception_reads_every_source_and_no_new_turn(pong, upright):
     assert np.abs(sprites_in(turned, common) - sprites_in(upright[:30], sharp)).max() > 20
 
 
+def test_pooled_perception_follows_the_sprites_at_a_new_size(pong, upright):
+    sharp = pong.scene.looks[1]
+    seen = sprites_in(played(120, size=2), pong.common_appearance([sharp]))
+    expected = sprites_in(upright, sharp)
+    shown = expected[..., 2] > 4
+    assert np.median(np.abs(seen - expected)[shown][:, :2].max(1)) < 0.5
+    assert np.all(seen[expected[..., 2] == 0][:, 2] < 0.5)
+
+
 def test_a_look_refuses_frames_of_another_shape(pong):
     with pytest.raises(InputError, match="adapt to the new frames first"):
         sensed(played(2, orientation=90), pong.scene.looks[1])

@@ -88,8 +88,8 @@ def test_with_nothing_imagined_only_the_goal_may_leave_the_sources_range(agent, 
     axes = replace(calibration.axes, block=np.array([block]))
     model = replace(skill.model, calibration=replace(calibration, axes=axes))
     least, greatest = reach_of(model, Plan(skill.view, {}))
-    assert (least < model.source_factors.min()) == (block == TASK)
-    assert (greatest > model.source_factors.max()) == (block == TASK)
+    assert (least < model.explanation.factor_table.min()) == (block == TASK)
+    assert (greatest > model.explanation.factor_table.max()) == (block == TASK)
 
 
 def test_a_log_without_rewards_cannot_place_the_goal(agent, log):

@@ -6,8 +6,10 @@ import pytest
 import shiftrl
 from shiftrl import _storage
 from shiftrl._errors import InputError
+from shiftrl.control.sensors import sensed
 from shiftrl.control.views import Step
 from shiftrl.envs import cartpole, cartpole_pixels
+from shiftrl.methods.survey import Survey
 from shiftrl.model.vision import MiSSVAE, miss_vae
 from shiftrl.model.vision.imagery import replay
 from shiftrl.model.vision.patches import PatchEncoder
@@ -58,7 +60,7 @@ def test_the_state_holds_cartpoles_four_numbers(sight, target):
 
 def test_the_priors_theta_puts_a_new_gravity_between_the_sources(sight, sources, target):
     light, middle, heavy = (
-        np.asarray(sight.dynamics_factors(data[:50], sight.calibrate(data[:50]).appearance))
+        np.asarray(sight.dynamics_factors(data[:50], sight.calibrate(data[:50])))
         for data in (sources["gravity 5"], target[0], sources["gravity 40"])
     )
     assert 0.2 < (middle - light) @ (heavy - light) / np.sum((heavy - light) ** 2) < 0.7
@@ -120,6 +122,28 @@ def test_frames_of_another_size_give_the_same_states(sight, target):
     doubled = recoloured(usual, lambda frames: frames.repeat(2, 1).repeat(2, 2))
     first, second = (sight.states(data, sight.calibrate(data)) for data in (usual, doubled))
     np.testing.assert_array_equal(first.observations, second.observations)
+
+
+@pytest.mark.parametrize("quarters", [1, 2, 3])
+def test_turned_frames_give_the_same_states(sight, target, quarters):
+    usual = recoloured(target[0][:50], np.asarray)
+    turned = recoloured(usual, lambda frames: np.rot90(frames, -quarters, (1, 2)))
+    factors = sight.calibrate(turned)
+    assert (factors.reframe.degrees, sight.doubt(factors)) == (90 * quarters, None)
+    expected = sight.states(usual, sight.calibrate(usual))
+    np.testing.assert_array_equal(sight.states(turned, factors).observations, expected.observations)
+
+    # What a policy records has been turned back already, and must not be turned twice.
+    seen = Survey(None, sight, {"turned": factors}, {"turned": expected}, None)
+    both = seen.extended({"turned": sensed(turned, factors)}).states["turned"].observations
+    np.testing.assert_array_equal(both[len(expected) :], expected.observations)
+
+
+def test_only_frames_that_lost_detail_are_blurred(sight, target):
+    usual = target[0][:50]
+    halved = recoloured(usual, lambda frames: frames[:, ::2, ::2])
+    assert sight.blur(sight.calibrate(usual)).max() < 0.01
+    assert (sight.blur(sight.calibrate(halved))[:4] > 0.1).all()
 
 
 def test_sources_that_cannot_teach_are_refused(sources):

@@ -60,7 +60,7 @@ def record(
     steps: int,
     seed: int,
 ) -> list[Trajectories]:
-    """Each domain's transitions, about `steps` in all, from `envs` environments."""
+    """Each domain's transitions, about `steps` in all, as its context's sensor reads them."""
     length = 32
     with closing(open_stream(domains, view, contexts, envs)) as stream:
         run, rollouts = stream.start(seed), []

@@ -8,10 +8,11 @@ from typing import final
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import Float, Int, PyTree
+from numpy.typing import ArrayLike
 
 from shiftrl._storage import stored
-from shiftrl.data.resampling import Resampler, area_weights
+from shiftrl.data.resampling import Resampler, Size, area_weights, turn_weights, without_rim
 from shiftrl.data.spaces import Shape
 from shiftrl.data.trajectories import Trajectories
 
@@ -31,15 +32,34 @@ class Sensor(eqx.Module):
 
 @final
 @stored
-class Resize(Sensor):
-    """Brings frames to one height and width."""
+class Reframe(Sensor):
+    """Brings frames upright and to one `size`.
 
-    size: tuple[int, ...] = eqx.field(static=True)
+    They are resized to `extent`, and then turned back by the `degrees` that they were turned.
+    """
+
+    size: Size = eqx.field(static=True)
+    degrees: Float[np.ndarray, ""]
+    extent: Int[np.ndarray, " 2"]
+
+    @classmethod
+    def of(cls, size: Size, degrees: float = 0.0, extent: ArrayLike | None = None) -> "Reframe":
+        covered = np.array(size if extent is None else extent, np.int32)
+        return cls(size, np.array(degrees, np.float32), covered)
+
+    def coarseness(self, shape: Shape) -> float:
+        """The width of the frames' pixels in those of the result; zero if no detail is lost."""
+        widths = self.extent / shape[:2]
+        return float(widths.max()) if self.degrees % 90 or widths.max() > 1 else 0.0
 
     def open(self, shape: Shape) -> Reader | None:
-        if shape[:2] == self.size:
+        degrees, extent = float(self.degrees), tuple(self.extent.tolist())
+        if degrees == 0 and shape[:2] == extent == self.size:
             return None
-        return Resampler(area_weights(shape[:2], self.size), shape, self.size)
+        weights = turn_weights(extent, -degrees, self.size) @ area_weights(shape[:2], extent)
+        if degrees % 90:
+            weights = without_rim(weights, self.size)
+        return Resampler(weights, shape, self.size)
 
 
 def open_reader(context: PyTree, shape: Shape) -> Reader | None:
@@ -50,7 +70,7 @@ def open_reader(context: PyTree, shape: Shape) -> Reader | None:
 
 
 def sensed(data: Trajectories, context: PyTree) -> Trajectories:
-    """`data` with readings in place of frames. Doing this twice changes nothing."""
+    """`data` with readings in place of frames."""
     read = open_reader(context, data.observations.shape[1:])
     if read is None:
         return data

@@ -6,7 +6,7 @@ from typing import final
 
 import numba
 import numpy as np
-from scipy import sparse, special
+from scipy import ndimage, sparse, special
 
 Size = tuple[int, ...]
 """A frame's height and width."""
@@ -58,9 +58,8 @@ def turned_size(size: Size, degrees: float) -> Size:
 
 
 @lru_cache(maxsize=16)
-def turn_weights(old: Size, degrees: float) -> sparse.csr_array:
+def turn_weights(old: Size, degrees: float, new: Size) -> sparse.csr_array:
     """Bilinear weights for a turn about the centre. What lies outside the old frame is black."""
-    new = turned_size(old, degrees)
     offsets = np.indices(new).reshape(2, -1).T - (np.array(new) - 1) / 2
     origins = offsets @ turn(degrees) + (np.array(old) - 1) / 2
     corners = np.floor(origins).astype(int) + np.indices((2, 2)).reshape(2, 4, 1).transpose(1, 2, 0)
@@ -68,6 +67,13 @@ def turn_weights(old: Size, degrees: float) -> sparse.csr_array:
     used = (shares > 0) & np.all((corners >= 0) & (corners < old), axis=-1)
     entries = np.nonzero(used)[1], np.ravel_multi_index(tuple(corners[used].T), old)
     return sparse.csr_array((shares[used], entries), (len(offsets), math.prod(old)), np.float32)
+
+
+def without_rim(weights: sparse.csr_array, size: Size) -> sparse.csr_array:
+    """`weights` with the rim, which a turn blends with black, copied from the pixels inside it."""
+    inside = ndimage.binary_erosion((weights.sum(1) > 0.999).reshape(size), np.ones((3, 3)))
+    _, nearest = ndimage.distance_transform_edt(~inside, return_indices=True)
+    return weights[np.ravel_multi_index(nearest, size).ravel()]
 
 
 @numba.njit(cache=True)

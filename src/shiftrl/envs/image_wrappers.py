@@ -42,7 +42,8 @@ class Rotate(_FrameWrapper):
         if not math.isfinite(degrees):
             raise InputError(f"degrees must be a finite number, got {degrees}")
         size = turned_size(self._shape[:2], degrees)
-        self._resample = Resampler(turn_weights(self._shape[:2], degrees), self._shape, size)
+        weights = turn_weights(self._shape[:2], degrees, size)
+        self._resample = Resampler(weights, self._shape, size)
         self._produces(size)
 
     def observation(self, observation: np.ndarray) -> np.ndarray:

@@ -154,7 +154,8 @@ class AdaRL(Method):
         if len(states) == 0:
             raise InputError("the log's episodes are too short to infer a state from")
         skill = self.skills[-1]
-        reading = own_reading = read_domain(skill.model, states)
+        blur = skill.view.perception.blur(observation_factors)
+        reading = own_reading = read_domain(skill.model, states, blur)
         nearest = self._nearest_source(reading.change_factors)
         skill = next(each for each in self.skills if nearest in each.model.explanation.domains)
         if skill is not self.skills[-1]:

@@ -31,9 +31,7 @@ TIE = 0.01
 def plan_for(model: Model, survey: Survey, visible: np.ndarray, imagined_envs: int) -> Plan:
     """Train on (s_min, θ_min), in the real domains and in imagined ones around them."""
     view = survey.view(visible)
-    factors = dict(
-        zip(model.explanation.domains, slots_of(model, model.source_factors), strict=True)
-    )
+    factors = {name: slots_of(model, row) for name, row in model.explanation.change_factors.items()}
     # A policy would learn to farm a blurred prize, and then fail wherever it had only imagined.
     trusted = not model.calibration.misses_rare_rewards
     if not (imagined_envs and trusted and model.calibration.axes.minimal.any()):
@@ -60,7 +58,7 @@ def plan_for(model: Model, survey: Survey, visible: np.ndarray, imagined_envs: i
 
 def reach_of(model: Model, plan: Plan) -> Float[np.ndarray, "2 axes"]:
     """The least and greatest change factors that a network trained under `plan` may be given."""
-    sources, around = model.source_factors, _imagined(model)
+    sources, around = model.explanation.factor_table, _imagined(model)
     if plan.imagined is None:
         # The nearest source's dynamics are a safer guess than a θ that the network never saw.
         # Its goal is not: a policy held to that would stop short of one that has moved.
@@ -121,7 +119,9 @@ class _Labelled(View):
 
 
 def _imagined(model: Model) -> Float[np.ndarray, "domains axes"]:
-    return imagined_factors(model.source_factors, model.calibration.axes, IMAGINED_DOMAINS)
+    return imagined_factors(
+        model.explanation.factor_table, model.calibration.axes, IMAGINED_DOMAINS
+    )
 
 
 def slots_of(model: Model, factors: np.ndarray) -> Float[np.ndarray, "*batch slots"]:

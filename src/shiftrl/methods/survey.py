@@ -91,8 +91,8 @@ class Survey:
 
     def extended(self, recorded: Mapping[str, Trajectories]) -> "Survey":
         states = dict(self.states)
-        for name, data in recorded.items():
-            more = self.perception.states(data, self.observation_factors[name])
+        for name, readings in recorded.items():
+            more = self.perception.infer(readings, self.observation_factors[name])
             states[name] = Trajectories.concatenate([states[name], more])
         return replace(self, states=states)
 

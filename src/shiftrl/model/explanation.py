@@ -82,6 +82,11 @@ class Explanation:
         """The states that a policy needs, s_min: the ancestors of the reward or of termination."""
         return set(self.needed_states)
 
+    @property
+    def factor_table(self) -> Float[np.ndarray, "domains factors"]:
+        """`change_factors` with a row for each domain."""
+        return np.array(list(self.change_factors.values()))
+
     def sentences(self) -> list[str]:
         """The findings in plain words."""
         lines = [_describe(effect, change) for effect, change in self.changes.items()]

@@ -39,10 +39,6 @@ class Model:
     explanation: Explanation
 
     @property
-    def source_factors(self) -> Float[np.ndarray, "domains axes"]:
-        return np.array(list(self.explanation.change_factors.values()))
-
-    @property
     def blurred(self) -> bool:
         """Whether the spare factors say how noisily the needed states are seen."""
         found = self.explanation

@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol, final
 
 import equinox as eqx
+import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from shiftrl._storage import stored
+from shiftrl.control.sensors import sensed
 from shiftrl.control.views import Step, View
 from shiftrl.data.trajectories import Trajectories
 
@@ -34,8 +36,12 @@ class Perception(View):
         """Estimate the observation factors of the domain that `data` came from."""
 
     @abstractmethod
+    def infer(self, readings: Trajectories, observation_factors: PyTree) -> Trajectories:
+        """As `states`, for data that have been through the factors' sensor already."""
+
     def states(self, data: Trajectories, observation_factors: PyTree) -> Trajectories:
         """`data` with states in place of observations. Rows with too little history may go."""
+        return self.infer(sensed(data, observation_factors), observation_factors)
 
     def common_factors(self, calibrated: Sequence[PyTree]) -> PyTree:
         """One set of observation factors for a method that does not tell domains apart."""
@@ -44,6 +50,10 @@ class Perception(View):
     def doubt(self, observation_factors: PyTree) -> Doubt | None:
         """What speaks against these calibrated factors, if anything does."""
         return None
+
+    def blur(self, observation_factors: PyTree) -> Float[np.ndarray, " states"]:
+        """How far each state may be misread, because the frames look unlike the sources'."""
+        return np.zeros(len(self.names))
 
 
 class PerceptionLearner(Protocol):
@@ -70,5 +80,5 @@ class ObservedStates(Perception):
     def calibrate(self, data: Trajectories) -> None:
         return None
 
-    def states(self, data: Trajectories, observation_factors: None) -> Trajectories:
-        return data
+    def infer(self, readings: Trajectories, observation_factors: None) -> Trajectories:
+        return readings

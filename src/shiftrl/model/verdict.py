@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from typing import final
 
 import numpy as np
@@ -46,14 +47,17 @@ class Reading:
     reason: str
 
 
-def read_domain(model: Model, data: Trajectories) -> Reading:
-    """Estimate the change factors of the domain behind `data`, with the model frozen."""
+def read_domain(model: Model, data: Trajectories, blur: np.ndarray | float = 0.0) -> Reading:
+    """Estimate the change factors of the domain behind `data`, with the model frozen.
+
+    `blur` is how far each state may be misread there, beyond what the sources showed.
+    """
     axes, rows = model.calibration.axes, model.layout.rows(data)
     rows = rows.take(slice(None, None, 1 + len(data) // MOST_ROWS))
     mean, covariance = estimate(model.fit, rows)
     factors = axes.standard(mean)
     uncertainty = axes.deviation(covariance) * model.calibration.inflation
-    sources = model.source_factors
+    sources = model.explanation.factor_table
     nearest = np.clip(factors, sources.min(0), sources.max(0))
 
     # An axis that hardly moves the mechanisms can neither be pinned down nor matter.
@@ -63,7 +67,8 @@ def read_domain(model: Model, data: Trajectories) -> Reading:
     weight = np.sqrt(axes.importance) * (axes.minimal | model.blurred)
     overshoot = weight * (np.abs(factors - nearest) - 2 * uncertainty)
     samples = f"{len(data)} transition{'s' * (len(data) != 1)}"
-    if misfitting := _misfitting(model, rows, mean, axes.raw(nearest)):
+    misfits = partial(_misfitting, model, rows, mean, axes.raw(nearest))
+    if misfitting := misfits(blur):
         verdict = Verdict.UNEXPLAINED
         reason = (
             f"No change factors fit these {samples}: the mechanism of "
@@ -82,19 +87,29 @@ def read_domain(model: Model, data: Trajectories) -> Reading:
             f"The model fits, but {axes.names[axis]} is {factors[axis]:.2f}, outside the sources' "
             f"{sources[:, axis].min():.2f} to {sources[:, axis].max():.2f}."
         )
+    elif np.any(blur) and misfits(0.0):
+        verdict = Verdict.EXTRAPOLATING
+        reason = (
+            "The model fits only as well as the frames allow: they are coarser, noisier or in "
+            "other colours than the sources'."
+        )
     else:
         verdict = Verdict.INTERPOLATING
         reason = f"The model fits these {samples}, and the domain lies within the sources' range."
     return Reading(factors, uncertainty, verdict, reason)
 
 
-def _misfitting(model: Model, rows: Rows, factors: np.ndarray, nearest: np.ndarray) -> list[str]:
+def _misfitting(
+    model: Model, rows: Rows, factors: np.ndarray, nearest: np.ndarray, blur: np.ndarray | float
+) -> list[str]:
     """The effects that misfit by more than both chance and the held-out sources allow."""
     alone = np.stack([factors, nearest])[:, :, None].astype(np.float32)
     here, there = (Fit(model.fit.mechanisms, each).assess(rows)[0] for each in alone)
     # The model is rougher beyond the sources, in step with how far it has to reach.
     changes = model.fit.mechanisms.masks.factors.any(1)
     rough = np.maximum(model.calibration.transfer_error, LEAST_TRANSFER_ERROR * changes)
+    # A step is misread at both of its ends.
+    rough[:-2] = np.hypot(rough[:-2], 2**0.5 * blur / model.layout.effect_scale[:-2])
     allowance = np.hypot(EXTRAPOLATION_ERROR * (here - there), rough[:, None])
     counts = rows.present.sum(0).clip(1)
     chance = MISFIT_CHANCE / len(counts)

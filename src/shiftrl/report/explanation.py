@@ -127,7 +127,7 @@ def draw_matrix(explanation: Explanation) -> Figure:
 @drawing
 def draw_factors(explanation: Explanation, estimates: Mapping[str, Estimate]) -> Figure:
     names = [*explanation.change_factors, *estimates]
-    sources = np.array(list(explanation.change_factors.values()))
+    sources = explanation.factor_table
     figure, axes = panels(len(explanation.factor_names), 1 + 0.24 * len(names), sharey=True)
     for index, panel in enumerate(axes):
         panel.axvspan(sources[:, index].min(), sources[:, index].max(), color=BLUE, alpha=0.07)

@@ -21,6 +21,11 @@ Picture = Float[Array, "height width channel"]
 CALIBRATION_STEPS = 200
 
 
+def misplacement(coarseness: float, extra_noise: float, recoloured: bool) -> float:
+    """About how many pixels a thing's place is misread by, in frames unlike those trained on."""
+    return 0.25 * coarseness + 0.02 * max(extra_noise, 0) + 0.03 * recoloured
+
+
 class Encoder(eqx.Module):
     """Turns one frame into a code of about unit scale, and a code back into a frame.
 
@@ -50,6 +55,13 @@ class Encoder(eqx.Module):
 
     def doubt(self, appearance: Any) -> Doubt | None:
         return None
+
+    def blur(self, appearance: Any, coarseness: float) -> Float[np.ndarray, " code"]:
+        """The errors that a new appearance may add to the code, if the encoder can tell.
+
+        `coarseness` is the width of the pixels that the frames were resampled from, or else zero.
+        """
+        return np.zeros(len(self.names))
 
     @abc.abstractmethod
     def see(self, observation: Array, appearance: Any) -> Any:

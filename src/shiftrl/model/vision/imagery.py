@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from shiftrl._errors import InputError
+from shiftrl.control.sensors import sensed
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.vision.encoder import Encoder
 from shiftrl.model.vision.frames import shrink
@@ -36,9 +37,9 @@ def replay(sight: Sight, data: Trajectories, factors: ObservationFactors, steps:
     states = sight.states(episode, factors).next_observations[-count:, : codes + velocities]
 
     taken = action_features(sight.actions, sight.actions.encode(episode.actions)[-count:])
-    dynamics = sight.dynamics_factors(data, factors.appearance)
+    dynamics = sight.dynamics_factors(data, factors)
     ahead = _forecast(sight.prior, states[0], np.stack([taken[:-1], taken[1:]], axis=1), dynamics)
-    frames = episode.next_observations[-count:]
+    frames = sensed(episode, factors.reframe).next_observations[-count:]
     return Replay(
         np.stack([shrink(frame, sight.encoder.resolution) for frame in frames]),
         _draw(sight.encoder, states[:, :codes], factors.appearance),

@@ -11,10 +11,11 @@ from typing import final
 import numba
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
+from scipy import ndimage
 
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
-from shiftrl.control.sensors import Reader, Resize, Sensor
+from shiftrl.control.sensors import Reader, Reframe, Sensor
 from shiftrl.data.spaces import Shape
 from shiftrl.model.perception import Doubt
 from shiftrl.model.vision.blobs import Image
@@ -63,6 +64,11 @@ class Look(Sensor):
     def backdrop(self) -> Image:
         return np.asarray(self.padded_backdrop)[: math.prod(self.shape)].reshape(self.shape)
 
+    @property
+    def edges(self) -> Bool[np.ndarray, "row column 1"]:
+        steps = ndimage.morphological_gradient(self.backdrop, (3, 3, 1))
+        return steps.max(-1, keepdims=True) > self.threshold
+
     def doubt(self, sources: Sequence["Look"]) -> Doubt | None:
         """Why this look should not be trusted, judged by how well the `sources`' own fit."""
         family = "No turn, scale, colours and noise level make these frames match the sources'"
@@ -97,6 +103,7 @@ class AnyLook(Sensor):
     """Perception that is told no domain: each frame is read under the source look nearest to it.
 
     Frames of a shape that no source has are first resized to the source shape nearest in area.
+    That blurs the backdrop's edges in a new way, so nothing is seen on them.
     """
 
     looks: tuple[Look, ...]
@@ -105,16 +112,20 @@ class AnyLook(Sensor):
         sizes = [look.backdrop.shape[:2] for look in self.looks]
         area = math.prod(shape[:2])
         size = min(sizes, key=lambda one: (one != shape[:2], abs(math.log(math.prod(one) / area))))
-        resize = Resize(size).open(shape) or np.asarray
+        resize = Reframe.of(size).open(shape)
         looks = [look for look, own in zip(self.looks, sizes, strict=True) if own == size]
         readers = [look.open(size) for look in looks]
         probes = np.array([look.backdrop.ravel()[::_PROBE_STRIDE] for look in looks], np.int16)
         thresholds = np.array([[look.threshold] for look in looks])
+        edges = [look.edges if resize else None for look in looks]
 
         def read(frame: np.ndarray) -> np.ndarray:
-            frame = resize(frame)
+            frame = resize(frame) if resize else frame
             differing = np.abs(probes - frame.ravel()[::_PROBE_STRIDE]) > thresholds
-            return readers[differing.sum(1).argmin()](frame)
+            nearest = differing.sum(1).argmin()
+            if (blurred := edges[nearest]) is not None:
+                frame = np.where(blurred, looks[nearest].backdrop, np.atleast_3d(frame))
+            return readers[nearest](frame)
 
         return read
 

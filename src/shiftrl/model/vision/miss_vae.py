@@ -13,10 +13,11 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
-from shiftrl.control.sensors import Resize, sensed
+from shiftrl.control.sensors import Reframe, sensed
 from shiftrl.data.spaces import Actions, Choices, Images, read_action_space
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.vision import objective, scenery
+from shiftrl.model.vision.compass import discover_compass
 from shiftrl.model.vision.encoder import Encoder
 from shiftrl.model.vision.frames import evenly_spaced
 from shiftrl.model.vision.objective import Model, Steps
@@ -47,7 +48,7 @@ class MiSSVAE:
 
     Attributes:
         encoder: "objects" for a few things that move over a still background, "sprites" if
-            they are tiny or the frames are turned, "patches" for any other scene, or "auto".
+            they are tiny, "patches" for any other scene, or "auto".
         posterior: "window" filters the last few frames and actions. "recurrent" is the paper's:
             a GRU that also reads rewards and theta, with a learned variance, and sampled.
         resolution: Larger frames are averaged down until no side exceeds this.
@@ -104,9 +105,13 @@ class MiSSVAE:
         self, data: Mapping[str, Trajectories], seed: int, images: Images, actions: Actions
     ) -> Sight:
         encoder_key, posterior_key, prior_key, train_key = jax.random.split(jax.random.key(seed), 4)
-        sprites = self._sprite_encoder(list(data.values()), actions)
-        resize = None if sprites else Resize(images.shape[:2])
-        sensors = sprites[1] if sprites else [resize] * len(data)
+        seen = [Record.of(part) for part in data.values()]
+        still = _has_background(seen[0].thinned(100).shrunk(self.resolution))
+        sprites = self._sprite_encoder(seen, actions, still)
+        upright, compass = None if sprites else Reframe.of(images.shape[:2]), None
+        sensors = sprites[1] if sprites else [upright] * len(data)
+        if still and not sprites:
+            compass, sensors = discover_compass(seen, actions)
         records = [Record.of(sensed(*pair)) for pair in zip(data.values(), sensors, strict=True)]
         encoder, appearances = sprites or self._first_encoder(records, encoder_key)
 
@@ -132,25 +137,20 @@ class MiSSVAE:
         model, loss = objective.train(model, steps, updates=self.updates, key=train_key)
         scores = jnp.asarray(reward_scale), jnp.asarray(np.float32(loss))
         names, parts = state_names(encoder, posterior, actions), model[:3]
-        return Sight(names, *parts, *scores, images, actions, resize)
+        return Sight(names, *parts, *scores, images, actions, upright, compass)
 
     def _sprite_encoder(
-        self, data: Sequence[Trajectories], actions: Actions
+        self, records: Sequence[Record], actions: Actions, still: bool
     ) -> tuple[Encoder, Sequence[PyTree]] | None:
         """The sprite encoder if it is asked for, or if shrinking the frames would not do."""
-        sizes = np.array([part.observations.shape[1:3] for part in data])
-        reshaped = np.ptp(np.log(sizes[:, 0] / sizes[:, 1])) > 0.1
-        block = math.ceil(sizes.max() / self.resolution)
-        insist = self.encoder == "sprites"
-        if not insist and not (self.encoder == "auto" and (reshaped or block > 1)):
-            return None
-        records = [Record.of(part) for part in data]
-        if not insist and not _has_background(records[0].thinned(100).shrunk(self.resolution)):
+        side = max(max(record.data.observations.shape[1:3]) for record in records)
+        block, insist = math.ceil(side / self.resolution), self.encoder == "sprites"
+        if not insist and not (self.encoder == "auto" and still and block > 1):
             return None
         found = discover_sprites(records, actions, self.most_objects)
         if found is None and insist:
             raise InputError('no moving sprite was found in the frames; try encoder="patches"')
-        if found is not None and (insist or reshaped or found[0].scene.areas.min() < block**2):
+        if found is not None and (insist or found[0].scene.areas.min() < block**2):
             return found
         return None
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from shiftrl._storage import stored
 from shiftrl.model.vision import grouping, scenery
 from shiftrl.model.vision.coordinates import MEASURES, Coordinate, choose_coordinates
-from shiftrl.model.vision.encoder import Code, Picture, ShrinkingEncoder
+from shiftrl.model.vision.encoder import Code, Picture, ShrinkingEncoder, misplacement
 from shiftrl.model.vision.frames import evenly_spaced
 from shiftrl.model.vision.grouping import PIXEL_VARIANCE, Grouper, Palette
 from shiftrl.model.vision.marks import Marks, find_marks, ink_of
@@ -96,6 +96,11 @@ class ObjectEncoder(ShrinkingEncoder):
         marks = _marks_of(sample, background, threshold, self.mark_count)
         palette = grouping.matching_palette(self.grouper, marks, self.sources.palette, self.usual)
         return _appearance(frames, background, palette, threshold)
+
+    def blur(self, appearance: Appearance, coarseness: float) -> np.ndarray:
+        known = np.all(np.asarray(self.sources.palette) == appearance.palette, axis=(1, 2)).any()
+        extra_noise = float(appearance.noise - self.sources.noise.max())
+        return misplacement(coarseness, extra_noise, not known) / np.asarray(self.scale)
 
     def read(self, image: Picture, appearance: Appearance) -> Reading:
         marks = find_marks(image, appearance.background, appearance.threshold, self.mark_count)

@@ -1,5 +1,6 @@
 """The geometric part of theta_o: how a domain's frames are turned and scaled."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ _REGION_TOLERANCE = 12
 _SAMPLES = 2500
 _ANGLE_STEP = 6
 _RIVAL_MARGIN = 0.05
-_MOST_RIVALS = 8
+_MOST_RIVALS = 12
 _QUARTERS = np.array([(-1, -1), (-1, 1), (1, -1), (1, 1)]) / 4
 
 
@@ -46,11 +47,8 @@ def regions_of(image: Image) -> Regions:
     return nearest[inverse].reshape(image.shape[:2]).astype(np.uint8)
 
 
-def likely_placements(regions: Regions, image: Image) -> list[tuple[float, Placement]]:
-    """The placements under which each region has one colour in `image`, with their errors.
-
-    The best comes first. Several remain where the backdrop is symmetric or plain.
-    """
+def backdrop_error(regions: Regions, image: Image) -> Callable[[Placement], float]:
+    """The share of `image`'s variance that one colour a region leaves, under each placement."""
     size = image.shape[:2]
     chosen = np.random.default_rng(0).integers(size[0] * size[1], size=_SAMPLES)
     offsets = _offsets(size)[chosen] + _QUARTERS[:, None]
@@ -58,18 +56,30 @@ def likely_placements(regions: Regions, image: Image) -> list[tuple[float, Place
     colours -= colours.mean(0)
     spread, by_quarter = np.sum(colours**2), np.tile(colours.T, len(_QUARTERS))
 
-    def scored(degrees: float, rule: int) -> tuple[float, Placement]:
-        # The picture fills the frame, or lost its corners in the turn, or kept its pixels' size.
-        covered = (turned_size(regions.shape, degrees), regions.shape, size)[rule]
-        placement = Placement(degrees % 360, np.divide(size, covered))
+    def error(placement: Placement) -> float:
         labels = _look_up(regions, offsets @ placement.undo)
         sums = np.array([np.bincount(labels.ravel(), channel) for channel in by_quarter])
         means = sums / np.maximum(np.bincount(labels.ravel()), 1)
         # A pixel on an edge is a blend. Given to one side, it would make a slight tilt fit better.
-        error = np.sum((means.take(labels, axis=1).mean(1) - colours.T) ** 2)
-        error /= spread + _SAMPLES * _REGION_TOLERANCE**2
+        left = np.sum((means.take(labels, axis=1).mean(1) - colours.T) ** 2)
+        return left / (spread + _SAMPLES * _REGION_TOLERANCE**2)
+
+    return error
+
+
+def likely_placements(regions: Regions, image: Image) -> list[tuple[float, Placement]]:
+    """The placements under which each region has one colour in `image`, with their errors.
+
+    The best comes first. Several remain where the backdrop is symmetric or plain.
+    """
+    size, error = image.shape[:2], backdrop_error(regions, image)
+
+    def scored(degrees: float, rule: int) -> tuple[float, Placement]:
+        # The picture fills the frame, or lost its corners in the turn, or kept its pixels' size.
+        covered = (turned_size(regions.shape, degrees), regions.shape, size)[rule]
+        placement = Placement(degrees % 360, np.divide(size, covered))
         # Between equal fits, a quarter turn of the whole picture is the likeliest.
-        return error + 0.01 * (degrees % 90 != 0) + 0.01 * (rule > 0), placement
+        return error(placement) + 0.01 * (degrees % 90 != 0) + 0.01 * (rule > 0), placement
 
     angles = np.arange(0.0, 360, _ANGLE_STEP)
     errors = np.array([[scored(angle, rule)[0] for angle in angles] for rule in range(3)])
@@ -104,8 +114,8 @@ def repainted(regions: Regions, backdrop: Backdrop, placement: Placement) -> tup
     return image, wrong / max(inside.sum(), 1)
 
 
-def undone(frame: Image, placement: Placement, size: Size) -> Image:
-    """`frame` turned and scaled back to the reference's `size`, for people to look at."""
+def undone(frame: np.ndarray, placement: Placement, size: Size) -> np.ndarray:
+    """`frame` turned and scaled back to the reference's `size`, by its nearest pixels."""
     places = _offsets(size) @ np.linalg.inv(placement.undo) + (np.array(frame.shape[:2]) - 1) / 2
     rows, columns = np.rint(places).clip(0, np.array(frame.shape[:2]) - 1).astype(int).T
     return frame[rows, columns].reshape(*size, -1)

@@ -15,6 +15,8 @@ from shiftrl.model.vision.encoder import Code
 State = Float[Array, " state"]
 
 _LEAST_MOMENTUM = 0.03
+_LEAST_VARIATION = 0.05
+"""Of a velocity's size. A constant one says nothing, and scaling would blow up its errors."""
 _RECURRENT_SIZE = 32
 
 
@@ -132,7 +134,7 @@ def window_posterior(evidence: Evidence, jump_sizes: Code, *, lags: int) -> Wind
     size, actions = moves.shape[1], taken.shape[1]
     from_moves = np.zeros((lags, size, lags))
     from_actions = np.zeros((lags, size, lags, actions))
-    rate, momentum = np.ones(size), np.zeros(size)
+    rate, momentum, variation = np.ones(size), np.zeros(size), np.zeros(size)
     for dimension in range(size):
         move, usable = moves[:, dimension], known[:, dimension].copy()
         for age in range(1, lags + 1):
@@ -149,9 +151,11 @@ def window_posterior(evidence: Evidence, jump_sizes: Code, *, lags: int) -> Wind
             weights = np.linalg.lstsq(inputs, move[usable], rcond=1e-6)[0][:-actions]
             from_moves[age - 1, dimension, :age] = weights[:age]
             from_actions[age - 1, dimension, :age] = weights[age:].reshape(age, actions)
-            rate[dimension] = np.sqrt(np.mean((inputs[:, :-actions] @ weights) ** 2)) + 1e-9
+            velocity = inputs[:, :-actions] @ weights
+            rate[dimension] = np.sqrt(np.mean(velocity**2)) + 1e-9
+            variation[dimension] = velocity.std() / rate[dimension]
             momentum[dimension] = rate[dimension] ** 2 / (np.mean(move[usable] ** 2) + 1e-8)
-    moving = np.flatnonzero(momentum > _LEAST_MOMENTUM)
+    moving = np.flatnonzero((momentum > _LEAST_MOMENTUM) & (variation > _LEAST_VARIATION))
     return WindowPosterior(
         from_moves=jnp.asarray(np.float32(from_moves[:, moving])),
         from_actions=jnp.asarray(np.float32((from_actions / rate[:, None, None])[:, moving])),

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Bool, Float, UInt8
 
 from shiftrl.data.spaces import Actions, Choices
 from shiftrl.data.trajectories import Trajectories
@@ -24,6 +25,14 @@ def action_features(actions: Actions, encoded: Any) -> Any:
         taken = (encoded[..., None] == np.arange(actions.count)).astype(np.float32)
         return 2 * (taken - 1 / actions.count)
     return encoded
+
+
+class Footage(NamedTuple):
+    """Frames in order of time, each with the features of the action that led to it."""
+
+    frames: UInt8[np.ndarray, "frame row column channel"]
+    actions: Float[np.ndarray, "frame action"]
+    first: Bool[np.ndarray, " frame"]
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,13 @@ class Record:
     def shrunk(self, resolution: int) -> Frames:
         parts = [_shrink_all(frames, resolution) for _, frames in self.chunks()]
         return np.concatenate(parts)[: len(self)]
+
+    def footage(self, actions: Actions, steps: int) -> Footage:
+        """At most about `steps` frames, at their full size."""
+        record = self.thinned(steps)
+        frames = record.frames(np.arange(len(record)))
+        taken = action_features(actions, record.actions(actions))
+        return Footage(frames.reshape(*frames.shape[:3], -1), taken, record.first)
 
     def actions(self, actions: Actions) -> np.ndarray:
         """The encoded action that led to each step."""

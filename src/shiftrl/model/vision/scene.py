@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, final
+from typing import final
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from scipy.optimize import linear_sum_assignment
 
 from shiftrl._storage import stored
 from shiftrl.model.vision import blobs
-from shiftrl.model.vision.blobs import Backdrop, Blobs, Frames, Image
+from shiftrl.model.vision.blobs import Backdrop, Blobs, Image
 from shiftrl.model.vision.frames import evenly_spaced
 from shiftrl.model.vision.looks import Look
 from shiftrl.model.vision.placement import (
@@ -21,20 +21,13 @@ from shiftrl.model.vision.placement import (
     repainted,
     undone,
 )
+from shiftrl.model.vision.record import Footage
 
 _LANE_MARGIN = 0.015
 _ARENA_MARGIN = 0.035
 _ARENA_FRAMES = 60
 _NO_MATCH = 3.0
 _BACKDROP_WEIGHT = 20.0
-
-
-class Footage(NamedTuple):
-    """Frames in order of time, each with the features of the action that led to it."""
-
-    frames: Frames
-    actions: Float[np.ndarray, "frame action"]
-    first: Bool[np.ndarray, " frame"]
 
 
 @final

@@ -1,5 +1,6 @@
 """A trained MiSS-VAE as the perception of a model."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import final
@@ -12,11 +13,12 @@ from jaxtyping import Array, Float, PyTree
 
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
-from shiftrl.control.sensors import Resize, sensed
+from shiftrl.control.sensors import Reframe, sensed
 from shiftrl.control.views import Step
 from shiftrl.data.spaces import Actions, Choices, Images
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.perception import Doubt, Perception
+from shiftrl.model.vision.compass import Compass
 from shiftrl.model.vision.encoder import Encoder
 from shiftrl.model.vision.objective import estimate_factors
 from shiftrl.model.vision.posterior import Evidence, Posterior, RecurrentPosterior
@@ -36,8 +38,12 @@ class ObservationFactors(eqx.Module):
     """theta_o: an `Appearance`, a `Lighting` or a `Look`, for objects, patches or sprites."""
     dynamics: Float[Array, " factor"]
     """The prior's own theta, for the recurrent posterior. The default one gets zeros."""
-    resize: Resize | None = None
-    """Brings frames to the first source's size, unless the appearance reads them at any."""
+    reframe: Reframe | None = None
+    """Undoes a turn and a change of size, unless the appearance reads such frames itself."""
+    turn_assumed: bool = False
+    """Whether only the actions' effects speak for the turn."""
+    coarseness: float = 0.0
+    """As `Reframe.coarseness`, in the encoder's pixels."""
 
 
 @final
@@ -53,7 +59,9 @@ class Sight(Perception):
     held_out_loss: Float[Array, ""]
     images: Images = eqx.field(static=True)
     actions: Actions = eqx.field(static=True)
-    resize: Resize | None = None
+    reframe: Reframe | None = None
+    """For frames that are not turned."""
+    compass: Compass | None = None
 
     @property
     def colliding_states(self) -> tuple[str, ...]:
@@ -77,24 +85,47 @@ class Sight(Perception):
 
     def calibrate(self, data: Trajectories) -> ObservationFactors:
         self.images.check_kind(data.observations)
-        appearance = self.encoder.appearance_of(self._record(data, None), self.actions)
+        if len(data) == 0:
+            raise InputError("the log is empty: it holds no transitions")
+        reframe, assumed = self.reframe, False
+        if self.compass is not None:
+            reframe, assumed = self.compass.bearing_of(Record.of(data), self.actions)
+        appearance = self.encoder.appearance_of(Record.of(sensed(data, reframe)), self.actions)
         dynamics = jnp.asarray(np.zeros(self.prior.transition.bias.shape[1] - 1, np.float32))
+        shrinking = math.ceil(max(self.images.shape[:2]) / self.encoder.resolution)
+        coarseness = reframe.coarseness(data.observations.shape[1:]) / shrinking if reframe else 0.0
+        factors = ObservationFactors(appearance, dynamics, reframe, assumed, coarseness)
         if isinstance(self.posterior, RecurrentPosterior):
-            dynamics = self.dynamics_factors(data, appearance)
-        return ObservationFactors(appearance, dynamics, self.resize)
+            return replace(factors, dynamics=self.dynamics_factors(data, factors))
+        return factors
 
     def common_factors(self, calibrated: Sequence[PyTree]) -> ObservationFactors:
         """The middle of the domains' factors, for a method that does not tell them apart."""
         appearance = self.encoder.common_appearance([one.appearance for one in calibrated])
         dynamics = jnp.asarray(np.median([one.dynamics for one in calibrated], axis=0))
-        return ObservationFactors(appearance, dynamics, self.resize)
+        return ObservationFactors(appearance, dynamics, self.reframe)
 
     def doubt(self, observation_factors: ObservationFactors) -> Doubt | None:
-        return self.encoder.doubt(observation_factors.appearance)
+        reframe = observation_factors.reframe
+        if reframe is None or not observation_factors.turn_assumed:
+            return self.encoder.doubt(observation_factors.appearance)
+        return Doubt(
+            unexplained=False,
+            reason=f"The frames were taken as turned by {reframe.degrees:g}°, since the actions "
+            "then push as in the sources. They look alike upright, so it may be the controls that "
+            "changed.",
+        )
 
-    def states(self, data: Trajectories, observation_factors: ObservationFactors) -> Trajectories:
-        """`data` over states, less each episode's first row, whose velocities are unknown."""
-        record = self._record(data, observation_factors.appearance)
+    def blur(self, observation_factors: ObservationFactors) -> Float[np.ndarray, " states"]:
+        codes = self.encoder.blur(observation_factors.appearance, observation_factors.coarseness)
+        velocities = 2**0.5 * codes[list(self.posterior.moving)] / np.asarray(self.posterior.rate)
+        return np.concatenate([codes, velocities, np.zeros(len(_remembered(self.actions)))])
+
+    def infer(
+        self, readings: Trajectories, observation_factors: ObservationFactors
+    ) -> Trajectories:
+        """The states, less each episode's first row, whose velocities are unknown."""
+        record = Record.of(readings)
         memory, parts = _blank(self), []
         for steps in self._steps(record):
             memory, part = _follow(self, memory, steps, observation_factors)
@@ -102,20 +133,21 @@ class Sight(Perception):
         states = np.concatenate(parts)
         reached = np.flatnonzero(~record.opens)
         opening = record.opens[reached - 1]
+        cut_short = np.append(opening[1:], False) & ~readings.terminations
         latent = replace(
-            data,
+            readings,
             observations=states[reached - 1],
             next_observations=states[reached],
-            truncations=data.truncations | (np.append(opening[1:], False) & ~data.terminations),
+            truncations=readings.truncations | cut_short,
             state_names=self.names,
             observation_space=None,
         )
         return latent[~opening] if self.posterior.moving and not opening.all() else latent
 
-    def dynamics_factors(self, data: Trajectories, appearance: PyTree) -> Array:
+    def dynamics_factors(self, data: Trajectories, factors: ObservationFactors) -> Array:
         """The prior's theta for `data`, with all else frozen."""
-        record = self._record(data, appearance).thinned(_ESTIMATION_STEPS)
-        parts = [_gather(self, steps, appearance) for steps in self._steps(record)]
+        record = Record.of(sensed(data, factors)).thinned(_ESTIMATION_STEPS)
+        parts = [_gather(self, steps, factors.appearance) for steps in self._steps(record)]
         evidence = jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
         evidence.first[len(record) :] = True
         return estimate_factors(self.posterior, self.prior, evidence)
@@ -130,11 +162,6 @@ class Sight(Perception):
         memory, belief = self.posterior(memory, evidence, dynamics)
         previous = evidence.action[_remembered(self.actions).start :]
         return memory, jnp.append(belief.sample, previous)
-
-    def _record(self, data: Trajectories, appearance: PyTree) -> Record:
-        if len(data) == 0:
-            raise InputError("the log is empty: it holds no transitions")
-        return Record.of(sensed(data, (appearance, self.resize)))
 
     def _steps(self, record: Record) -> Iterator[Step]:
         actions, rewards = record.actions(self.actions), record.rewards

@@ -14,10 +14,10 @@ from jaxtyping import Array, Float
 from shiftrl._storage import stored
 from shiftrl.data.spaces import Actions
 from shiftrl.model.perception import Doubt
-from shiftrl.model.vision.encoder import CALIBRATION_STEPS, Code, Encoder, Picture
+from shiftrl.model.vision.encoder import CALIBRATION_STEPS, Code, Encoder, Picture, misplacement
 from shiftrl.model.vision.looks import AnyLook, Look
-from shiftrl.model.vision.record import Record, action_features
-from shiftrl.model.vision.scene import Footage, Scene, discover_scene
+from shiftrl.model.vision.record import Record
+from shiftrl.model.vision.scene import Scene, discover_scene
 
 Measures = Float[Array, "sprite 3"]
 """Each sprite's x to the right and y upwards in the reference's pixels, and 1 if it is in view."""
@@ -58,13 +58,19 @@ class SpriteEncoder(Encoder):
         return tuple(compress(self.names, cross.sum(1)[owners] > 1))
 
     def appearance_of(self, record: Record, actions: Actions) -> Look:
-        return self.scene.look_of(footage_of(record, actions, CALIBRATION_STEPS))
+        return self.scene.look_of(record.footage(actions, CALIBRATION_STEPS))
 
     def common_appearance(self, appearances: Sequence[Look]) -> AnyLook:
         return AnyLook(tuple(appearances))
 
     def doubt(self, appearance: Look) -> Doubt | None:
         return appearance.doubt(self.scene.looks)
+
+    def blur(self, appearance: Look, coarseness: float) -> np.ndarray:
+        resampled = appearance.degrees % 90 or np.any(appearance.scale != 1)
+        extra_noise = float(appearance.noise - max(look.noise for look in self.scene.looks))
+        pixels = misplacement(1 / appearance.scale.min() if resampled else 0, extra_noise, False)
+        return pixels * (np.transpose(self.chosen)[1] != _SHOWN) / np.asarray(self.scale)
 
     def see(self, observation: Array, appearance: Look) -> Measures:
         return _measures(observation, self.scene)
@@ -109,12 +115,12 @@ def discover_sprites(
     records: Sequence[Record], actions: Actions, most: int
 ) -> tuple[SpriteEncoder, tuple[Look, ...]] | None:
     """An encoder for these domains, and each one's look. None if nothing is seen to move."""
-    scene = discover_scene([footage_of(one, actions, _DISCOVERY_STEPS) for one in records], most)
+    scene = discover_scene([one.footage(actions, _DISCOVERY_STEPS) for one in records], most)
     if scene is None:
         return None
     readings: list[np.ndarray] = []
     for record in records:
-        footage = footage_of(record, actions, CALIBRATION_STEPS)
+        footage = record.footage(actions, CALIBRATION_STEPS)
         look = scene.look_of(footage)
         scene = replace(scene, looks=(*scene.looks, look))
         readings += map(look.open(footage.frames.shape[1:]), footage.frames)
@@ -133,13 +139,6 @@ def discover_sprites(
     chosen = tuple((sprite, measure) for sprite, measure in np.argwhere(varies).tolist())
     names = tuple(f"sprite{sprite}_{_MEASURES[measure]}" for sprite, measure in chosen)
     return SpriteEncoder(names, side, centre, scale, resting, chosen, scene), scene.looks
-
-
-def footage_of(whole: Record, actions: Actions, steps: int) -> Footage:
-    record = whole.thinned(steps)
-    frames = record.frames(np.arange(len(record)))
-    taken = action_features(actions, record.actions(actions))
-    return Footage(frames.reshape(*frames.shape[:3], -1), taken, record.first)
 
 
 def _measures(readings: Array | np.ndarray, scene: Scene) -> Measures:
