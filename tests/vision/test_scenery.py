@@ -71,3 +71,11 @@ def test_the_noise_is_measured_and_stays_under_the_threshold(noise):
 def test_a_scrolling_picture_has_no_background():
     frames = np.stack([np.roll(GRADIENT, shift, axis=1) for shift in range(32)])
     assert not scenery.is_still(frames, scenery.noise_threshold(frames))
+
+
+def test_blurred_edges_are_scenery_and_a_resting_object_is_not():
+    sharp = np.repeat(np.float32([0.1, 0.5]), [4, 28])[:, None] * np.ones((24, 1, 1), np.float32)
+    blurred = sharp.copy()
+    blurred[:, 3:5] = [[0.2], [0.4]]
+    found = scenery.matching_background(film(blurred, [15] * 5), [sharp], scenery.FAINTEST_INK)
+    np.testing.assert_allclose(found, blurred, atol=0.01)

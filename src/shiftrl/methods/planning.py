@@ -32,9 +32,7 @@ def plan_for(model: Model, survey: Survey, visible: np.ndarray, imagined_envs: i
     """Train on (s_min, θ_min), in the real domains and in imagined ones around them."""
     view = survey.view(visible)
     factors = {name: slots_of(model, row) for name, row in model.explanation.change_factors.items()}
-    # A policy would learn to farm a blurred prize, and then fail wherever it had only imagined.
-    trusted = not model.calibration.misses_rare_rewards
-    if not (imagined_envs and trusted and model.calibration.axes.minimal.any()):
+    if not (imagined_envs and model.can_imagine and model.calibration.axes.minimal.any()):
         return Plan(view, factors)
 
     states = np.concatenate([data.observations for data in survey.states.values()])

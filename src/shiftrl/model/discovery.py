@@ -8,7 +8,8 @@ from jaxtyping import Bool
 
 from shiftrl.model.changes import Findings, find_changes
 from shiftrl.model.fitting import Fit, descend
-from shiftrl.model.graph import find_parents
+from shiftrl.model.graph import find_parents, refit
+from shiftrl.model.rare_causes import find_rare_causes
 from shiftrl.model.table import Table
 
 FIRST_STEPS = 3000
@@ -18,9 +19,13 @@ POOLED_STEPS = 1000
 @final
 @dataclass(frozen=True)
 class Structure:
-    """The graph and the changes, with a fit that tells domains apart and one that does not."""
+    """The graph and the changes, with a fit that tells domains apart and one that does not.
+
+    `rare` marks the parents that act on too few steps for a network to have found them.
+    """
 
     parents: Bool[np.ndarray, "effects causes"]
+    rare: Bool[np.ndarray, "effects causes"]
     findings: Findings
     free: Fit
     pooled: Fit
@@ -32,10 +37,15 @@ def discover(
     """Without `masks`, every cause is kept as a parent of every effect."""
     free = descend(Fit.free(table, rng), table, rng, steps=FIRST_STEPS, sparse=masks)
     parents = np.ones((len(table.layout.effects), len(table.layout.causes)), bool)
+    rare = np.zeros_like(parents)
     if masks:
         parents, free = find_parents(free, table, rng)
+        rare = find_rare_causes(free, parents, table)
+    if rare.any():
+        parents = parents | rare
+        free = free.mixed(refit(free, parents, table, rng), rare.sum(1) > 0)
     findings, pooled = compare_with_pooled(free, table, false_alarm_rate, rng)
-    return Structure(parents, findings, free, pooled)
+    return Structure(parents, rare, findings, free, pooled)
 
 
 def compare_with_pooled(

@@ -4,7 +4,6 @@ import numpy as np
 from jaxtyping import Bool
 
 from shiftrl.model.fitting import Fit, descend
-from shiftrl.model.rare_causes import find_rare_causes
 from shiftrl.model.table import TRAINING, Table
 
 JUDGED_ROWS = 4096
@@ -34,10 +33,6 @@ def find_parents(
         error = costs.std(1) / np.sqrt(min(len(held_out), JUDGED_ROWS))
         return costs.mean(1) * (costs.mean(1) > np.maximum(least, STANDARD_ERRORS * error))
 
-    def refit(fit: Fit, parents: np.ndarray) -> Fit:
-        masked = fit.masked(inputs=parents[:, table.layout.cause_of_input])
-        return descend(masked, table, rng, steps=REFIT_STEPS, rate=5e-3)
-
     baseline, shuffled = sparse.assess(rows, bias)[2], rows.causes[:, rng.permutation(JUDGED_ROWS)]
     costs = np.zeros((len(table.layout.effects), len(table.layout.causes)))
     for cause in range(len(table.layout.causes)):
@@ -46,20 +41,24 @@ def find_parents(
         costs[:, cause] = worsening(losses, baseline, LEAST_SHUFFLE_COST)
 
     parents = tried = costs > 0
-    fit = refit(sparse, parents)
+    fit = refit(sparse, parents, table, rng)
     for cost in DOUBTFUL_COSTS:
         fewer = parents & (costs > cost)
         doubted = (fewer != parents).any(1) & (fewer != tried).any(1)
         if doubted.any():
-            trial, tried = refit(fit, fewer), fewer
+            trial, tried = refit(fit, fewer, table, rng), fewer
             after, before = (each.assess(rows, bias)[2] for each in (trial, fit))
             as_good = doubted & (worsening(after, before, LEAST_REFIT_COST) == 0)
             parents = np.where(as_good[:, None], fewer, parents)
             fit = fit.mixed(trial, as_good)
-    if (rare := find_rare_causes(fit, parents, table)).any():
-        parents = parents | rare
-        fit = fit.mixed(refit(fit, parents), rare.sum(1) > 0)
     return parents, fit
+
+
+def refit(
+    fit: Fit, parents: Bool[np.ndarray, "effects causes"], table: Table, rng: np.random.Generator
+) -> Fit:
+    masked = fit.masked(inputs=parents[:, table.layout.cause_of_input])
+    return descend(masked, table, rng, steps=REFIT_STEPS, rate=5e-3)
 
 
 def needed_states(

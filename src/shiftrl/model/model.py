@@ -37,6 +37,12 @@ class Model:
     fit: Fit
     calibration: Calibration
     explanation: Explanation
+    has_rare_causes: bool = False
+
+    @property
+    def can_imagine(self) -> bool:
+        """A policy would learn to farm a blurred prize or bounce, and then fail on real ones."""
+        return not (self.calibration.misses_rare_rewards or self.has_rare_causes)
 
     @property
     def blurred(self) -> bool:
@@ -94,7 +100,8 @@ def fit_model(
         fit = replace(chosen, mechanisms=mechanisms.put(changed, chosen.mechanisms))
     calibration = calibrate(fit, table, transfer_error, rng)
     explanation = _explanation(table, structure, needed, fit, calibration, false_alarm_rate)
-    return Model(table.layout, fit, calibration, replace(explanation, inferred=inferred))
+    rare = bool(structure.rare[np.append(needed, [True, True])].any())
+    return Model(table.layout, fit, calibration, replace(explanation, inferred=inferred), rare)
 
 
 def sketch_factors(data: Mapping[str, Trajectories], seed: int) -> dict[str, np.ndarray]:

@@ -58,6 +58,7 @@ def find_changed_prizes(
     changes = structure.findings.changes | {REWARD: change}
     return table, Structure(
         parents=structure.parents | (found.parents & is_reward[:, None]),
+        rare=structure.rare,
         findings=structure.findings._replace(changes=changes),
         free=structure.free.mixed(found.free, is_reward),
         pooled=structure.pooled.mixed(found.pooled, is_reward),

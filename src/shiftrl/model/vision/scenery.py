@@ -70,8 +70,21 @@ def matching_background(frames: Frames, known: Sequence[Image], threshold: float
     errors = [np.minimum(_distance(image, median), 2 * threshold) for image in candidates]
     best = int(np.argmin([error.mean() for error in errors]))
     if np.mean(errors[best] <= threshold) >= SAME_SCENE:
-        return candidates[best]
+        return _softened(candidates[best], median, threshold)
     return source_backgrounds([frames], [threshold])[0]
+
+
+def _softened(background: Image, median: Image, threshold: float) -> Image:
+    """`background` with its edges as `median` shows them, if it only blends their sides."""
+    least, most = (
+        extreme(background, size=(5, 5, 1))
+        for extreme in (ndimage.minimum_filter, ndimage.maximum_filter)
+    )
+    blends = _distance(median, median.clip(least, most)) <= threshold
+    blends &= _distance(median, background) > threshold / 2
+    # Blur shows on most edges. A few such pixels are rather an object that rests on a texture.
+    blurred = blends.sum() > 0.1 * np.sum(_distance(least, most) > threshold)
+    return np.where(blends[..., None], median, background) if blurred else background
 
 
 def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
