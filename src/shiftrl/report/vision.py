@@ -37,6 +37,20 @@ def add_sections(page: Page, results: Results) -> None:
     policy = results.policy(target)
     if isinstance(policy.view, StateView) and isinstance(policy.view.perception, Sight):
         add_perception(page, policy, make, target)
+        _add_turns(page, results)
+
+
+def _add_turns(page: Page, results: Results) -> None:
+    reframes = {
+        target: results.policy(target).context.observation_factors.reframe
+        for target in results.spec.targets
+    }
+    if any(reframe and reframe.degrees for reframe in reframes.values()):
+        rows = [[target, f"{reframe.degrees:g}°"] for target, reframe in reframes.items()]
+        page.table(
+            Table(["Target", "Turned by"], rows),
+            "The turn in θ_o, clockwise from the first source. The strips above have it undone.",
+        )
 
 
 def add_perception(page: Page, policy: Any, make: Callable[[], gymnasium.Env], target: str) -> None:
