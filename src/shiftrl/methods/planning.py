@@ -117,9 +117,8 @@ class _Labelled(View):
 
 
 def _imagined(model: Model) -> Float[np.ndarray, "domains axes"]:
-    return imagined_factors(
-        model.explanation.factor_table, model.calibration.axes, IMAGINED_DOMAINS
-    )
+    sources = model.explanation.factor_table
+    return imagined_factors(sources, model.calibration.axes, IMAGINED_DOMAINS)
 
 
 def slots_of(model: Model, factors: np.ndarray) -> Float[np.ndarray, "*batch slots"]:

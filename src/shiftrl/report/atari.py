@@ -90,7 +90,7 @@ def _figures(look: Look) -> list[str]:
 def _draw(examples: Mapping[str, _Example], scene: Scene) -> Figure:
     side = min(WIDTH / len(examples), 2.2)
     figure = Figure(figsize=(side * len(examples), 3.7 * side), layout="constrained")
-    grid = figure.subplots(3, len(examples), squeeze=False)
+    grid = figure.subplots(3, len(examples), squeeze=False, gridspec_kw={"wspace": 0.08})
     middle = (np.array(scene.regions.shape) - 1) / 2
     for (name, (frame, look, sprites)), panels in zip(examples.items(), grid.T, strict=True):
         restored = scene.restored(frame, look)

@@ -41,10 +41,12 @@ _CHANCE_AGREEMENT = 2.0
 """In standard errors."""
 
 _BACKDROP_WEIGHT, _HAUNT_WEIGHT, _PUSH_WEIGHT, _STRETCH_WEIGHT = 2.0, 3.0, 2.0, 10.0
+
+# These are leads over upright, in those weighted units.
 _PICTURE_NOISE = 0.4
+_ENOUGH, _ENOUGH_FROM_PUSHES = 1.0, 3.0
 _MOST_FROM_PICTURE = 3.0
-_ENOUGH = 1.0
-_ENOUGH_FROM_PUSHES = 3.0
+"""So that clear pushes can overrule any picture."""
 
 
 class Bearing(NamedTuple):
