@@ -10,6 +10,7 @@ from shiftrl.data.domain import SimulatedDomain
 from shiftrl.methods.planning import reach_of
 from shiftrl.methods.rounds import Plan
 from shiftrl.model.factors import DYNAMICS, TASK
+from shiftrl.model.verdict import Reading
 
 STEPS = 400_000
 
@@ -90,6 +91,17 @@ def test_with_nothing_imagined_only_the_goal_may_leave_the_sources_range(agent, 
     least, greatest = reach_of(model, Plan(skill.view, {}))
     assert (least < model.explanation.factor_table.min()) == (block == TASK)
     assert (greatest > model.explanation.factor_table.max()) == (block == TASK)
+
+
+@pytest.mark.parametrize(
+    ("imagined", "error", "expected"), [(False, 0.3, 0.707), (False, 0.1, 0.5), (True, 0.3, 0.5)]
+)
+def test_a_network_that_saw_only_sources_gets_one_that_is_as_likely(
+    agent, imagined, error, expected
+):
+    reading = Reading(np.array([0.5]), np.array([error]), shiftrl.Verdict.INTERPOLATING, "")
+    slots = replace(agent.skills[-1], imagined=imagined).slots(reading)
+    assert slots[0] == pytest.approx(expected, abs=0.05)
 
 
 def test_a_log_without_rewards_cannot_place_the_goal(agent, log):

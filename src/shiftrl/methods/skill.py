@@ -34,16 +34,29 @@ class Skill:
     reach: Float[np.ndarray, "2 axes"]
     reward_scale: RewardScale
     discount: float
+    imagined: bool = True
+    """Whether the network has trained between the sources too."""
 
     @classmethod
     def of(cls, model: Model, done: Round) -> "Skill":
         network, reach = most_robust(done), reach_of(model, done.plan)
         scale, discount = done.survey.reward_scale, done.learner.discount
-        return cls(model, done.plan.view, network, reach, scale, discount)
+        return cls(
+            model, done.plan.view, network, reach, scale, discount, done.plan.imagined is not None
+        )
 
     def slots(self, reading: Reading) -> Float[np.ndarray, " slots"]:
         """What the network reads in the domain of `reading`."""
-        return slots_of(self.model, np.clip(reading.change_factors, *self.reach))
+        return slots_of(self.model, self._assumed(reading))
+
+    def _assumed(self, reading: Reading) -> Float[np.ndarray, " axes"]:
+        """The estimate within reach, or a source's factors if they are as likely and safer."""
+        factors = np.clip(reading.change_factors, *self.reach)
+        if self.imagined:
+            return factors
+        sources, minimal = self.model.explanation.factor_table, self.model.calibration.axes.minimal
+        gaps = np.max(minimal * np.abs(sources - factors) / reading.uncertainty, axis=1, initial=0)
+        return np.where(minimal & (gaps.min() <= 1), sources[gaps.argmin()], factors)
 
     def value_at_risk(self, reading: Reading, data: Trajectories) -> float:
         """An estimate of the discounted return that the policy loses to a wrong model.
@@ -68,7 +81,7 @@ class Skill:
             values = _value(self.view, self.network, reached.astype(np.float32), slots)
             return reward + self.discount * np.asarray(values) / self.reward_scale.factor
 
-        assumed = np.clip(reading.change_factors, *self.reach)
+        assumed = self._assumed(reading)
         mean, noise = predicted(assumed)
         by_chance = mean + above_floor(noise) * np.random.default_rng(0).normal(size=mean.shape)
         doubted = predicted(assumed + reading.uncertainty)[0]
