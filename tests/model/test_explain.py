@@ -80,7 +80,7 @@ def test_a_rare_reward_is_compared_on_the_steps_that_pay(prize, changed):
 def test_one_burst_of_rewards_is_too_little_to_compare():
     rewards = np.where(np.arange(2000) < 30, np.arange(2000) + 1.0, 0.0)
     data = {name: replace(chain(seed), rewards=rewards) for seed, name in enumerate("ab")}
-    unchanged = Structure(None, Findings({}, []), None, None)
+    unchanged = Structure(None, None, Findings({}, []), None, None)
     assert find_changed_prizes(data, unchanged, 0.01, np.random.default_rng(0)) is None
 
 

@@ -129,7 +129,7 @@ class Brightness(Perception):
     def calibrate(self, data):
         return np.float32(data.observations.min())
 
-    def states(self, data, darkest):
+    def infer(self, data, darkest):
         change = data.next_observations.mean((1, 2)) - data.observations.mean((1, 2))
         seen, reached = np.roll(change, 1)[:, None], change[:, None]
         return replace(data, observations=seen, next_observations=reached, observation_space=None)
