@@ -19,7 +19,7 @@ from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.vision import objective, scenery
 from shiftrl.model.vision.compass import discover_compass
 from shiftrl.model.vision.encoder import Encoder
-from shiftrl.model.vision.frames import evenly_spaced
+from shiftrl.model.vision.frames import block_size, evenly_spaced
 from shiftrl.model.vision.objective import Model, Steps
 from shiftrl.model.vision.objects import discover_objects
 from shiftrl.model.vision.patches import principal_patches
@@ -143,8 +143,9 @@ class MiSSVAE:
         self, records: Sequence[Record], actions: Actions, still: bool
     ) -> tuple[Encoder, Sequence[PyTree]] | None:
         """The sprite encoder if it is asked for, or if shrinking the frames would not do."""
-        side = max(max(record.data.observations.shape[1:3]) for record in records)
-        block, insist = math.ceil(side / self.resolution), self.encoder == "sprites"
+        sizes = (record.data.observations.shape[1:3] for record in records)
+        block = max(block_size(size, self.resolution) for size in sizes)
+        insist = self.encoder == "sprites"
         if not insist and not (self.encoder == "auto" and still and block > 1):
             return None
         found = discover_sprites(records, actions, self.most_objects)

@@ -1,6 +1,5 @@
 """A trained MiSS-VAE as the perception of a model."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import final
@@ -20,6 +19,7 @@ from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.perception import Doubt, Perception
 from shiftrl.model.vision.compass import Compass
 from shiftrl.model.vision.encoder import Encoder
+from shiftrl.model.vision.frames import block_size
 from shiftrl.model.vision.objective import estimate_factors
 from shiftrl.model.vision.posterior import Evidence, Posterior, RecurrentPosterior
 from shiftrl.model.vision.prior import Prior
@@ -92,7 +92,7 @@ class Sight(Perception):
             reframe, assumed = self.compass.bearing_of(Record.of(data), self.actions)
         appearance = self.encoder.appearance_of(Record.of(sensed(data, reframe)), self.actions)
         dynamics = jnp.asarray(np.zeros(self.prior.transition.bias.shape[1] - 1, np.float32))
-        shrinking = math.ceil(max(self.images.shape[:2]) / self.encoder.resolution)
+        shrinking = block_size(self.images.shape[:2], self.encoder.resolution)
         coarseness = reframe.coarseness(data.observations.shape[1:]) / shrinking if reframe else 0.0
         factors = ObservationFactors(appearance, dynamics, reframe, assumed, coarseness)
         if isinstance(self.posterior, RecurrentPosterior):
