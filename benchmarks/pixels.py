@@ -61,7 +61,7 @@ def rank_correlation(factors, values, sources):
 
 def audit(agent, record, spec):
     domains = [spec.arguments | own for own in (spec.sources | spec.targets).values()]
-    sight, found = agent.skills[-1].view.perception, agent.explanation
+    sight, found = agent.policies[-1].extractor.perception, agent.explanation
     factors = [found.change_factors[name] for name in spec.sources]
     factors += [score.change_factors for score in record.scores]
     varied = [key for key in domains[0] if len({domain[key] for domain in domains}) > 1]

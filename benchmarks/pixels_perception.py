@@ -17,7 +17,7 @@ from pixels import probe, rank_correlation
 import shiftrl
 from shiftrl import _progress
 from shiftrl.envs import cartpole_pixels
-from shiftrl.model.vision import MiSSVAE, objective
+from shiftrl.perception.vision import MiSSVAE, objective
 
 SOURCES, TARGETS = (5, 10, 20, 30, 40), (15, 55)
 BATCH = objective.WINDOWS * objective.WINDOW

@@ -16,9 +16,9 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 import shiftrl
 from shiftrl._progress import listening
+from shiftrl.control.features import RawFeatures
 from shiftrl.control.learner import RewardScale
 from shiftrl.control.training import train
-from shiftrl.control.views import RawView
 from shiftrl.data.domain import SimulatedDomain
 from shiftrl.data.dynamics import CompiledEnv, Dynamics
 from shiftrl.envs.cartpole import Cartpole
@@ -55,7 +55,7 @@ gymnasium.register("CompiledCartPole-v1", compiled_cartpole, max_episode_steps=5
 def train_ours(steps, seed, checkpoints):
     domain = SimulatedDomain(lambda: gymnasium.make("CompiledCartPole-v1"))
     settings = {"steps": steps, "seed": seed, "checkpoints": checkpoints}
-    return train(LEARNER, [domain], RawView(), None, RewardScale(factor=0.1), **settings).curve
+    return train(LEARNER, [domain], RawFeatures(), None, RewardScale(factor=0.1), **settings).curve
 
 
 def ours_to_solve(seed):

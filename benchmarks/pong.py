@@ -15,8 +15,7 @@ import gymnasium
 import numpy as np
 from scipy import stats
 
-from shiftrl.control.episodes import evaluate
-from shiftrl.data.domain import SimulatedDomain
+from shiftrl.control.evaluation import evaluate
 from shiftrl.experiments.results import Results
 
 CASES = {
@@ -57,7 +56,7 @@ def main():
         began = time.process_time()
         policy = agent.adapt(make)
         seconds = time.process_time() - began
-        returns = evaluate(policy, SimulatedDomain(make), options.games, seed=1_000_000)
+        returns = evaluate(policy, make, options.games, seed=1_000_000).returns
         print(
             f"{case:11} {returns.mean():6.2f} ± {returns.std():4.2f}  worst {returns.min():3.0f}  "
             f"{policy.verdict}, adapted in {seconds:.2f} CPU s",

@@ -16,8 +16,8 @@ import shiftrl
 from shiftrl.control.sensors import sensed
 from shiftrl.data.spaces import read_action_space
 from shiftrl.envs import atari
-from shiftrl.model.vision.record import Record
-from shiftrl.model.vision.sprites import discover_sprites
+from shiftrl.perception.vision.record import Record
+from shiftrl.perception.vision.sprites import discover_sprites
 
 CHANGES = [
     {"orientation": 90},

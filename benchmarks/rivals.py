@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from shiftrl import experiments
-from shiftrl.control.episodes import evaluate
+from shiftrl.control.evaluation import evaluate
 from shiftrl.control.training import train
 from shiftrl.data.domain import SimulatedDomain
 from shiftrl.experiments.building import environments
@@ -42,8 +42,8 @@ def pnn(seeds: int, out: Path) -> None:
     returns = defaultdict(lambda: defaultdict(list))
     for seed in range(seeds):
         method = PNN(seed=seed).fit(sources)
-        senses = method.senses
-        contexts = replace(senses.context(), change_factors=np.zeros((1, 0), np.float32))
+        preprocessor = method.preprocessor
+        contexts = replace(preprocessor.context(), change_factors=np.zeros((1, 0), np.float32))
         for make in targets.values():
             for budget in AMPLE_BUDGETS:
                 policies = {"pnn": method.adapt(SimulatedDomain(make, budget))}
@@ -51,17 +51,19 @@ def pnn(seeds: int, out: Path) -> None:
                     trained = train(
                         replace(TARGET_LEARNER, learning_rate=rate),
                         [SimulatedDomain(make)],
-                        senses.view,
+                        preprocessor.extractor,
                         contexts,
-                        senses.reward_scale,
+                        preprocessor.reward_scale,
                         steps=budget,
                         seed=seed,
                         checkpoints=1,
                     )
-                    scratch = senses.policy(senses.view, senses.context(), trained.network)
+                    scratch = preprocessor.policy(
+                        preprocessor.extractor, preprocessor.context(), trained.network
+                    )
                     policies[f"scratch, rate {rate}"] = scratch
                 for name, policy in policies.items():
-                    returns[name][budget].append(evaluate(policy, SimulatedDomain(make)).mean())
+                    returns[name][budget].append(evaluate(policy, make).mean)
 
     print(f"{'target transitions':22}" + "".join(f"{budget:8}" for budget in AMPLE_BUDGETS))
     for name, by_budget in returns.items():

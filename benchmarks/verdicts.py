@@ -12,8 +12,6 @@ from gymnasium import wrappers
 from scipy.stats import spearmanr
 
 import shiftrl
-from shiftrl.control.episodes import evaluate
-from shiftrl.data.domain import SimulatedDomain
 from shiftrl.methods import make_method
 
 DRAWS = 50
@@ -76,7 +74,7 @@ def draws(make, edge, alter, uninformative):
 
 
 def score(policy, make):
-    return evaluate(policy, SimulatedDomain(make), episodes=10).mean()
+    return shiftrl.evaluate(policy, make, episodes=10).mean
 
 
 def turned(make, value):

@@ -1,19 +1,46 @@
+import ast
 import json
 import subprocess
 import sys
 from dataclasses import make_dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import shiftrl
 from shiftrl import _storage
-from shiftrl.data.spaces import Choices
+from shiftrl.data.spaces import DiscreteActions
 
 
 def test_importing_the_package_does_not_load_jax():
     code = "import sys, shiftrl; shiftrl.Trajectories, shiftrl.collect; print('jax' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+LAYERS = [
+    "cli",
+    "report",
+    "experiments",
+    "methods",
+    "perception",
+    "model",
+    "control",
+    "lifelong",
+    "envs",
+    "data",
+]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_down_the_layers(layer):
+    above = tuple(f"shiftrl.{name}" for name in LAYERS[: LAYERS.index(layer)])
+    for file in (Path(shiftrl.__file__).parent / layer).rglob("*.py"):
+        nodes = ast.walk(ast.parse(file.read_text("utf-8")))
+        imports = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+        names = [f"{node.module}.{alias.name}" for node in imports for alias in node.names]
+        assert not [name for name in names if name.startswith(above)], file
 
 
 def test_every_public_name_resolves():
@@ -22,27 +49,67 @@ def test_every_public_name_resolves():
 
 @pytest.fixture
 def folder(tmp_path):
-    _storage.save({"actions": (Choices(3, -1), [np.arange(3.0)])}, tmp_path / "agent")
+    _storage.save({"actions": (DiscreteActions((3,), (-1,)), [np.arange(3.0)])}, tmp_path / "agent")
     return tmp_path / "agent"
 
 
 def test_saving_again_replaces_the_agent_whole(folder):
     actions, (numbers,) = _storage.load(folder)["actions"]
-    assert (actions, numbers.tolist()) == (Choices(3, -1), [0, 1, 2])
+    assert (actions, numbers.tolist()) == (DiscreteActions((3,), (-1,)), [0, 1, 2])
     _storage.save(np.ones(2), folder)
     assert _storage.load(folder).tolist() == [1, 1]
     assert len(list(folder.iterdir())) == 2
 
 
-def test_a_field_added_since_saving_takes_its_default(tmp_path, monkeypatch):
-    def version(*fields):
-        cls = make_dataclass("Settings", fields)
-        monkeypatch.setitem(_storage._CLASSES, "Settings", cls)
-        return cls
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [(["rate", "size"], "lacks the field 'size'"), ([], "unknown field 'rate'")],
+)
+def test_a_missing_or_unknown_field_is_never_a_default(tmp_path, monkeypatch, fields, message):
+    monkeypatch.setattr(_storage, "_CLASSES", {})
+    old = _storage.stored("settings")(make_dataclass("Settings", ["rate"]))
+    _storage.save(old(0.5), tmp_path)
+    _storage.stored("settings")(
+        make_dataclass("Settings", [(name, float, 0.99) for name in fields])
+    )
+    with pytest.raises(shiftrl.InputError, match=message):
+        _storage.load(tmp_path)
 
-    _storage.save(version("old")(1), tmp_path)
-    later = version("old", ("new", int, 2))
-    assert _storage.load(tmp_path) == later(1, 2)
+
+def test_two_classes_cannot_share_a_tag():
+    with pytest.raises(TypeError, match="'discrete-actions' belongs to"):
+        _storage.stored("discrete-actions")(make_dataclass("DiscreteActions", ["count"]))
+
+
+def test_arrays_are_named_by_their_fields(tmp_path):
+    _storage.save(shiftrl.Trajectories([[1.0]], [0], [2.0], [[3.0]]), tmp_path)
+    (file,) = tmp_path.glob("*.safetensors")
+    assert safetensors.numpy.load_file(file)["next_observations"].tolist() == [[3.0]]
+
+
+def test_a_tilde_is_the_home_folder_and_killed_saves_are_swept_up(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    (tmp_path / "x").mkdir()
+    for name in (f".agent.json.{'0a' * 16}.tmp", ".mine.tmp"):
+        (tmp_path / "x" / name).touch()
+    _storage.save(7, "~/x")
+    assert _storage.load("~/x") == 7
+    assert [file.name for file in (tmp_path / "x").glob(".*")] == [".mine.tmp"]
+
+
+@pytest.mark.parametrize("manifest", ['{"name": "my agent"}', "[]", "not JSON"])
+def test_someone_elses_agent_is_left_alone(tmp_path, manifest):
+    (tmp_path / "agent.json").write_text(manifest)
+    with pytest.raises(shiftrl.InputError, match="not a saved agent"):
+        _storage.save(1, tmp_path)
+    assert (tmp_path / "agent.json").read_text() == manifest
+
+
+def test_someone_elses_arrays_outlive_a_save(folder):
+    (folder / "arrays-mine.safetensors").write_text("mine")
+    _storage.save(1, folder)
+    assert (folder / "arrays-mine.safetensors").read_text() == "mine"
 
 
 def test_other_files_are_never_replaced(tmp_path):

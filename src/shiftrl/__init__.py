@@ -4,11 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from shiftrl import envs
-from shiftrl._errors import DivergedError, InputError, ShiftRLError
+from shiftrl._errors import DivergedError, InputError, ShiftRLError, SimulatorError
 
 if TYPE_CHECKING:
     from shiftrl import lifelong
     from shiftrl.control.dqn import DQN as DQN
+    from shiftrl.control.evaluation import evaluate as evaluate
     from shiftrl.control.pqn import PQN as PQN
     from shiftrl.control.sac import SAC as SAC
     from shiftrl.data.collection import collect as collect
@@ -21,19 +22,20 @@ if TYPE_CHECKING:
     from shiftrl.model.explaining import explain as explain
     from shiftrl.model.explanation import Explanation as Explanation
     from shiftrl.model.verdict import Verdict as Verdict
-    from shiftrl.model.vision import MiSSVAE as MiSSVAE
+    from shiftrl.perception.vision import MiSSVAE as MiSSVAE
 
 # Imported on first use, so that `shiftrl.lifelong` and `shiftrl --help` never load JAX.
 _HOMES = {
     "AdaRL": "methods.adarl",
     "DQN": "control.dqn",
     "Explanation": "model.explanation",
-    "MiSSVAE": "model.vision",
+    "MiSSVAE": "perception.vision",
     "PQN": "control.pqn",
     "SAC": "control.sac",
     "Trajectories": "data.trajectories",
     "Verdict": "model.verdict",
     "collect": "data.collection",
+    "evaluate": "control.evaluation",
     "explain": "model.explaining",
     "load": "methods",
     "read_log": "data.logs",
@@ -41,7 +43,7 @@ _HOMES = {
     "write_logs": "data.logs",
 }
 
-__all__ = ["DivergedError", "InputError", "ShiftRLError", "envs", "lifelong"]
+__all__ = ["DivergedError", "InputError", "ShiftRLError", "SimulatorError", "envs", "lifelong"]
 __all__ += list(_HOMES)
 
 

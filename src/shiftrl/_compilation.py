@@ -1,13 +1,33 @@
-"""JAX's cache of compiled programs. Compiling takes longer than most of shiftrl's training."""
+"""How JAX compiles shiftrl's programs."""
 
 import os
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
 import jax
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def single_precision(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Run `function` with 32-bit JAX arrays, whatever the caller's own program uses."""
+
+    @wraps(function)
+    def wrapped(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        with jax.enable_x64(False):
+            return function(*arguments, **options)
+
+    return wrapped
+
 
 def keep_on_disk() -> None:
-    """Cache programs in the user's cache folder, unless JAX has been given a folder already."""
+    """Cache programs in the user's cache folder, unless JAX has been given a folder already.
+
+    Compiling takes longer than most of shiftrl's training.
+    """
     if jax.config.values["jax_compilation_cache_dir"] is None:
         root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(root / "shiftrl" / "jax"))

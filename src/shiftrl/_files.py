@@ -17,3 +17,8 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def drafts_in(folder: Path) -> list[Path]:
+    """What `write_atomically` leaves behind when it is killed."""
+    return list(folder.glob(f".*.{'[0-9a-f]' * 32}.tmp"))

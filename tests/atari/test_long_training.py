@@ -11,10 +11,10 @@ from shiftrl import _progress
 from shiftrl._errors import InputError
 from shiftrl.control import checkpoints
 from shiftrl.control.dqn import DQN
+from shiftrl.control.features import RawFeatures
 from shiftrl.control.learner import RewardScale
 from shiftrl.control.replay import LEAST_ERROR, Replay
 from shiftrl.control.training import train
-from shiftrl.control.views import RawView
 from shiftrl.data.domain import SimulatedDomain
 
 LEARNER = DQN(
@@ -57,7 +57,7 @@ class Rally(gymnasium.Env):
 def trained(learner=LEARNER):
     domain, before = SimulatedDomain(Rally), Rally.steps_taken
     result = train(
-        learner, [domain], RawView(), None, RewardScale(), steps=2560, seed=0, checkpoints=4
+        learner, [domain], RawFeatures(), None, RewardScale(), steps=2560, seed=0, checkpoints=4
     )
     return result, domain.samples, Rally.steps_taken - before
 
@@ -87,20 +87,32 @@ def test_a_killed_training_resumes_to_the_same_result(tmp_path):
     whole, samples, _ = trained()
     with (
         pytest.raises(KeyboardInterrupt),
-        checkpoints.kept_in(tmp_path),
+        checkpoints.Journal(tmp_path).in_use(),
         _progress.listening(interrupt),
     ):
         trained()
-    with checkpoints.kept_in(tmp_path):
+    with checkpoints.Journal(tmp_path).in_use():
         resumed, counted, taken = trained()
     assert (counted, taken) == (samples, pytest.approx(samples / 4, rel=0.02))
     jax.tree.map(np.testing.assert_array_equal, resumed.state, whole.state)
     np.testing.assert_array_equal(resumed.curve.steps, whole.curve.steps)
 
-    with checkpoints.kept_in(tmp_path):
+    with checkpoints.Journal(tmp_path).in_use():
         assert trained()[2] == 0
-    with pytest.raises(InputError, match="from another training"), checkpoints.kept_in(tmp_path):
+    with (
+        pytest.raises(InputError, match="from another training"),
+        checkpoints.Journal(tmp_path).in_use(),
+    ):
         trained(replace(LEARNER, envs=2))
-    (tmp_path / "training-0.safetensors").write_bytes(b"cut short")
-    with pytest.raises(InputError, match="delete it"), checkpoints.kept_in(tmp_path):
+    (tmp_path / "0" / "agent.json").write_bytes(b"cut short")
+    with pytest.raises(InputError, match="delete it"), checkpoints.Journal(tmp_path).in_use():
         trained()
+
+
+def test_a_checkpoint_keeps_an_array_in_fortran_order(tmp_path):
+    state = {"weights": np.asfortranarray(np.arange(6.0).reshape(2, 3))}
+    journal = checkpoints.Journal(tmp_path)
+    journal.keep(0, checkpoints.snapshot(state))
+    journal.flush()
+    restored = checkpoints.restore(checkpoints.Journal(tmp_path).take()[1], state)
+    assert restored["weights"].tolist() == [[0, 1, 2], [3, 4, 5]]

@@ -12,9 +12,9 @@ from shiftrl._errors import InputError
 from shiftrl.control.sensors import sensed
 from shiftrl.data.spaces import read_action_space
 from shiftrl.envs import atari
-from shiftrl.model.vision.placement import likely_placements, regions_of
-from shiftrl.model.vision.record import Record
-from shiftrl.model.vision.sprites import discover_sprites
+from shiftrl.perception.vision.placement import likely_placements, regions_of
+from shiftrl.perception.vision.record import Record
+from shiftrl.perception.vision.sprites import discover_sprites
 
 pytest.importorskip("ale_py")
 

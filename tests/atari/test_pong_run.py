@@ -2,7 +2,6 @@
 
 import re
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -14,10 +13,8 @@ from gymnasium.wrappers import TransformObservation
 import shiftrl
 from shiftrl import experiments
 from shiftrl._errors import InputError
-from shiftrl.control.episodes import evaluate
-from shiftrl.data.domain import SimulatedDomain
 from shiftrl.experiments import building
-from shiftrl.methods import rounds, survey
+from shiftrl.methods import dataset, trainer
 from shiftrl.report import atari as atari_report
 from shiftrl.report.page import Page
 
@@ -34,9 +31,9 @@ def agent():
     )
     brief = {"steps": 300, "learner": learner, "imagination": 0.0}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(survey, "MAX_RANDOM_BYTES", 0)
-        patch.setattr(rounds, "RECORDING_ENVS", 2)
-        patch.setattr(rounds, "RECORDED_SHARE", 15)  # Verdicts rest on a few thousand rows.
+        patch.setattr(dataset, "MAX_RANDOM_BYTES", 0)
+        patch.setattr(trainer, "RECORDING_ENVS", 2)
+        patch.setattr(trainer, "RECORDED_SHARE", 15)  # Verdicts rest on a few thousand rows.
         agent = shiftrl.AdaRL(perception=shiftrl.MiSSVAE(history=3, updates=10), **brief)
         return agent.fit(building.environments(SPEC, "sources"))
 
@@ -45,7 +42,8 @@ def test_an_adapted_policy_plays_a_turned_game_as_it_plays_the_upright_one(agent
     turned = partial(pong, orientation=90, colour="yellow", max_episode_steps=200)
     policy = agent.adapt(turned)
     assert policy.context.observation_factors.appearance.degrees == 90
-    assert policy.verdict == agent.adapt(pong).verdict == "interpolating"
+    # The model fits, or the verdict would be `unexplained`. But 300 steps teach no Pong.
+    assert policy.verdict == agent.adapt(pong).verdict == "unlearned"
     policy.save(tmp_path / "policy")
 
     with closing(turned()) as env, closing(pong()) as plain:
@@ -54,13 +52,14 @@ def test_an_adapted_policy_plays_a_turned_game_as_it_plays_the_upright_one(agent
     assert game.rewards.any()
     assert len(set(game.actions)) > 1
     np.testing.assert_array_equal(game.actions, usual.actions)
-    assert np.all(np.abs(evaluate(policy, SimulatedDomain(turned), episodes=2)) <= 6)
+    assert np.all(np.abs(shiftrl.evaluate(policy, turned, episodes=2).returns) <= 6)
     with pytest.raises(InputError, match=r"shape \(160, 210, 3\), got uint8 of shape \(210"):
         policy.predict(usual.observations[0])
 
 
-def test_image_domains_with_no_changed_mechanism_may_still_look_different(agent):
-    assert "differ at most in how they look" in str(replace(agent.explanation, changes={}))
+def test_a_turned_game_differs_only_in_how_it_looks(agent):
+    assert agent.explanation.changed == set()
+    assert "differ at most in how they look" in str(agent.explanation)
 
 
 def test_a_shifted_picture_is_unexplained(agent):

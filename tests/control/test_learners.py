@@ -7,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shiftrl
-from shiftrl.control.behaviour import Dithered
-from shiftrl.control.episodes import evaluate, record
+from shiftrl.control.behaviour import EpsilonGreedy
+from shiftrl.control.episodes import record
+from shiftrl.control.evaluation import evaluate
+from shiftrl.control.features import RawFeatures
 from shiftrl.control.learner import RewardScale
 from shiftrl.control.networks import QNetwork
 from shiftrl.control.policy import PlainPolicy
@@ -16,7 +18,6 @@ from shiftrl.control.pqn import lambda_returns
 from shiftrl.control.replay import Replay, multi_step
 from shiftrl.control.streams import Experience
 from shiftrl.control.training import train
-from shiftrl.control.views import RawView
 from shiftrl.data.domain import SimulatedDomain
 
 
@@ -88,7 +89,7 @@ def test_scaled_returns_restore_to_the_true_ones(rewards, offset, factor):
 
 def test_a_rebased_network_is_the_same_function():
     rng = np.random.default_rng(0)
-    network = QNetwork.new(3, (8, 8), 2, rng)
+    network = QNetwork.new(3, (8, 8), (2,), rng)
     matrix, offset, new = rng.normal(size=(4, 3)), rng.normal(size=3), rng.normal(size=(5, 4))
     rebased = network.rebased(matrix, offset)
     np.testing.assert_allclose(rebased(new), network(new @ matrix + offset), atol=1e-4)
@@ -97,12 +98,12 @@ def test_a_rebased_network_is_the_same_function():
 @pytest.mark.parametrize("learner", [shiftrl.PQN(discount=0.9), shiftrl.DQN(discount=0.9)])
 def test_a_goal_that_ends_the_episode_is_worth_one(learner):
     domain = SimulatedDomain(Corridor)
-    done = train(learner, [domain], RawView(), None, RewardScale(), steps=100_000, seed=0)
+    done = train(learner, [domain], RawFeatures(), None, RewardScale(), steps=100_000, seed=0)
     values = done.network.value(np.array([[0.0], [1.0], [2.0]]))
     np.testing.assert_allclose(values, [0.81, 0.9, 1.0], atol=0.05)
     assert domain.samples > done.curve.steps[-1] > 70_000
-    policy = PlainPolicy(domain.interface, RawView(), None, done.network)
-    assert evaluate(policy, domain, episodes=3).tolist() == [1, 1, 1]
+    policy = PlainPolicy(domain.interface, RawFeatures(), None, done.network)
+    assert evaluate(policy, domain, episodes=3).returns.tolist() == [1, 1, 1]
     assert policy.predict([1.0]) == (1, None)
 
 
@@ -112,8 +113,8 @@ def test_compiled_and_hosted_streams_record_true_transitions():
 
     for make in (compiled, lambda: gymnasium.Wrapper(compiled())):
         domain = SimulatedDomain(make)
-        random = Dithered(None, 1.0, domain.interface.actions)
-        (data,) = record([domain], RawView(), None, random, envs=4, steps=256, seed=0)
+        random = EpsilonGreedy(None, 1.0, domain.interface.actions)
+        (data,) = record([domain], RawFeatures(), None, random, envs=4, steps=256, seed=0)
         (position, velocity), pushes = data.observations.T, data.actions - 1
         expected = np.column_stack([position + 0.1 * velocity, 0.9 * velocity + 0.2 * pushes])
         np.testing.assert_allclose(data.next_observations, expected, atol=1e-5)

@@ -9,13 +9,13 @@ from scipy import stats
 
 import shiftrl
 from shiftrl import InputError
+from shiftrl.control.features import RawFeatures
 from shiftrl.control.learner import RewardScale
 from shiftrl.control.policy import PlainPolicy
 from shiftrl.control.sac import SAC, squashed_gaussian
 from shiftrl.control.training import train
-from shiftrl.control.views import RawView
 from shiftrl.data.domain import SimulatedDomain
-from shiftrl.data.spaces import Choices, Controls
+from shiftrl.data.spaces import ContinuousActions, DiscreteActions
 
 LOW, HIGH = np.array([[10.0], [-0.02]]), np.array([[30.0], [0.0]])
 
@@ -49,8 +49,10 @@ class Aim(gymnasium.Env):
 def learn(steps):
     learner = SAC(envs=16, rollout_length=16, hidden=(32, 32), batch_size=64, updates=48)
     domain, scale = SimulatedDomain(Aim), RewardScale(factor=0.2)
-    trained = train(learner, [domain], RawView(), None, scale, steps=steps, seed=0, checkpoints=1)
-    return PlainPolicy(domain.interface, RawView(), None, trained.network)
+    trained = train(
+        learner, [domain], RawFeatures(), None, scale, steps=steps, seed=0, checkpoints=1
+    )
+    return PlainPolicy(domain.interface, RawFeatures(), None, trained.network)
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +91,7 @@ def test_the_log_density_is_that_of_a_squashed_normal():
 
 def test_a_rebased_network_acts_and_values_as_before():
     rng = np.random.default_rng(0)
-    network = SAC().new_network(3, Controls((-1, -1), (1, 1), (2,)), rng)
+    network = SAC().new_network(3, ContinuousActions((-1, -1), (1, 1), (2,)), rng)
     matrix, offset, new = rng.normal(size=(5, 3)), rng.normal(size=3), rng.normal(size=(7, 5))
     outputs = jax.jit(lambda network, features: (network.act(features), network.value(features)))
     found, expected = (
@@ -101,4 +103,4 @@ def test_a_rebased_network_acts_and_values_as_before():
 
 def test_discrete_actions_are_refused():
     with pytest.raises(InputError, match="SAC needs continuous actions"):
-        SAC().new_network(3, Choices(2), np.random.default_rng(0))
+        SAC().new_network(3, DiscreteActions((2,)), np.random.default_rng(0))

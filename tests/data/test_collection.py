@@ -1,8 +1,11 @@
+from functools import partial
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import TimeLimit
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -30,6 +33,12 @@ class Counter(gymnasium.Env):
         assert action in self.action_space
         self.count += 1
         return self.count, 1.0, bool(self.count[0] == 3), False, {}
+
+
+def observing(space, **attributes):
+    env = Counter()
+    vars(env).update(attributes, observation_space=space)
+    return env
 
 
 def log(rows=4, **changes):
@@ -104,8 +113,10 @@ def test_a_domain_counts_its_samples_and_keeps_its_budget():
     [
         ({"a": Counter}, "at least two domains"),
         ({"a": Counter, "b": lambda: gymnasium.make("CartPole-v1")}, "spaces do not match"),
-        ({"a": Counter, "b": Counter()}, "'b': a domain is Trajectories or a function"),
-        ({"a": Counter, "b": lambda: gymnasium.make("FrozenLake-v1")}, "unsupported observation"),
+        ({"a": Counter, "b": Counter()}, "'b' is one environment"),
+        ({"a": Counter, "b": 3}, "'b': a domain is a log, an environment, or a function"),
+        ({"a": Counter, "b": lambda: observing(spaces.Text(3))}, "unsupported observation"),
+        ({"a": Counter, "b": lambda: observing(spaces.Discrete(5000))}, "over 1024 values"),
         ({"a": log(), "b": log()}, "at least one environment"),
     ],
 )
@@ -128,3 +139,74 @@ def test_continuous_actions_stay_in_bounds_and_round_trip(low, width, inside):
     command = actions.decode(np.array([[inside]]))
     assert command[0] in space
     assert actions.encode(command)[0, 0] == pytest.approx(inside, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Discrete(3, start=-1, dtype=np.int32),
+        spaces.MultiBinary(4),
+        spaces.MultiBinary([2, 3]),
+        spaces.MultiDiscrete([3, 2, 5], start=[-1, 0, 2], dtype=np.int16),
+        spaces.MultiDiscrete([11] * 8),
+    ],
+    ids=str,
+)
+def test_discrete_actions_round_trip_in_their_own_space(space):
+    space.seed(0)
+    actions, taken = read_action_space(space), np.array([space.sample() for _ in range(50)])
+    numbers = actions.encode(taken)
+    assert 0 <= numbers.min() <= numbers.max() < actions.count
+    decoded = actions.decode(numbers)
+    assert decoded.dtype == space.dtype
+    assert np.array_equal(decoded, taken)
+    with pytest.raises(shiftrl.InputError, match="not among"):
+        actions.encode(taken + 20)
+
+
+def test_what_was_commanded_is_logged_even_if_the_environment_alters_it():
+    class Geared(Counter):
+        action_space = spaces.Box(-1, 1, (1,))
+
+        def step(self, action):
+            action *= 10
+            return self.count, 0.0, False, False, {}
+
+    for env in (Geared(), SyncVectorEnv([Geared] * 2)):
+        assert np.abs(shiftrl.collect(env, 20).actions).max() <= 1
+
+
+def test_a_last_observation_that_was_overwritten_is_refused():
+    env = SyncVectorEnv([lambda: Counter(reuses=True)] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
+    with pytest.raises(shiftrl.InputError, match="reuse one array"):
+        shiftrl.collect(env, 20)
+
+
+@pytest.mark.parametrize(
+    ("make", "horizon"),
+    [
+        (lambda: TimeLimit(Counter(), 3000), 3000),
+        (lambda: TimeLimit(gymnasium.make("Pendulum-v1"), 1000), 200),
+        (lambda: TimeLimit(gymnasium.make("Pendulum-v1"), 50), 50),
+        (Counter, 2000),
+    ],
+)
+def test_the_shortest_time_limit_holds(make, horizon):
+    assert SimulatedDomain(make).horizon == horizon
+
+
+@pytest.mark.parametrize(
+    ("declared", "names"),
+    [(["a", "b"], ("a", "b", "s1")), (["a", "b", "c", "d"], ("s0_0", "s0_1", "s1"))],
+)
+def test_names_of_another_length_are_used_only_where_they_fit(declared, names):
+    space = spaces.Tuple([spaces.Box(0, 1, (2,)), spaces.Box(0, 1, (1,))])
+    domain = SimulatedDomain(lambda: observing(space, state_names=declared))
+    assert domain.interface.observations.names == names
+
+
+def test_the_order_of_keys_is_no_difference():
+    parts = [("b", spaces.Box(0, 1, (1,))), ("a", spaces.Discrete(3))]
+    makers = {str(way): partial(observing, spaces.Dict(parts[::way])) for way in (1, -1)}
+    for domain in simulated(as_sources(makers)).values():
+        assert domain.interface.observations.encode({"a": 2, "b": [0.5]}).tolist() == [0.5, 2]

@@ -4,6 +4,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import shiftrl
+from shiftrl.envs import FAMILIES
 
 FACTORS = [
     ("Cartpole", "gravity", {}),
@@ -61,3 +62,8 @@ def test_moving_goal_by_hand():
     reached, reward, *_ = env.step(0)
     np.testing.assert_allclose(reached, [start + 0.02, 0.18 - 0.2], atol=1e-6)
     assert reward == pytest.approx(-abs(start - 1))
+
+
+@pytest.mark.parametrize("name", sorted(set(FAMILIES) - {"atari", "pong", "grid"}))
+def test_every_environment_takes_no_render_mode(name):
+    assert gymnasium.make(FAMILIES[name], render_mode=None).render_mode is None

@@ -1,3 +1,5 @@
+import copy
+
 import gymnasium
 import numpy as np
 import pytest
@@ -36,3 +38,9 @@ def test_states_take_the_joints_names_where_they_are_the_joints():
 def test_bad_settings_are_refused(settings):
     with pytest.raises(InputError):
         make(**settings)
+
+
+@pytest.mark.parametrize("again", [copy.deepcopy, lambda env: gymnasium.make(env.spec)])
+def test_a_copy_is_the_changed_robot(again):
+    env = make(gain=-2, mass=3)
+    np.testing.assert_array_equal(push(again(env), 0.5), push(env, 0.5))

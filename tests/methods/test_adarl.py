@@ -1,16 +1,13 @@
 from dataclasses import replace
 
 import gymnasium
+import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import shiftrl
-from shiftrl.control.episodes import evaluate
 from shiftrl.data.domain import SimulatedDomain
-from shiftrl.methods.planning import reach_of
-from shiftrl.methods.rounds import Plan
-from shiftrl.model.factors import DYNAMICS, TASK
-from shiftrl.model.verdict import Reading
 
 STEPS = 400_000
 
@@ -43,7 +40,7 @@ def fit():
 
 
 def score(policy, make):
-    return evaluate(policy, SimulatedDomain(make)).mean()
+    return shiftrl.evaluate(policy, make).mean
 
 
 @pytest.fixture(scope="module")
@@ -82,31 +79,77 @@ def test_fifty_transitions_find_a_new_goal(agent, goal, verdict):
     assert score(policy, goal_at(goal)) > -90
 
 
-@pytest.mark.parametrize("block", [DYNAMICS, TASK])
-def test_with_nothing_imagined_only_the_goal_may_leave_the_sources_range(agent, block):
-    skill = agent.skills[-1]
-    calibration = skill.model.calibration
-    axes = replace(calibration.axes, block=np.array([block]))
-    model = replace(skill.model, calibration=replace(calibration, axes=axes))
-    least, greatest = reach_of(model, Plan(skill.view, {}))
-    assert (least < model.explanation.factor_table.min()) == (block == TASK)
-    assert (greatest > model.explanation.factor_table.max()) == (block == TASK)
+@pytest.mark.parametrize("goal", [-1.5, 0.5])
+def test_the_expected_return_is_near_what_the_policy_earns(agent, goal):
+    policy = agent.adapt(goal_at(goal))
+    (low, high), measured = policy.expected_return, shiftrl.evaluate(policy, goal_at(goal), 400)
+    assert low < measured.mean < high
+    assert high - low < 40  # Random actions earn about 300 less.
+    assert 0 < policy.value_at_risk < high - low
+
+
+def test_the_network_is_given_only_change_factors_that_it_trained_on(agent):
+    policy = agent.adapt(goal_at(3.9))
+    covered = agent.policies[-1].covered[:, 0]
+    assert policy.change_factors[0] > 2.5
+    assert policy.context.change_factors[0] <= covered.max() + agent.policies[-1].spacing
+    assert np.diff(np.sort(covered)).max() < 0.15
 
 
 @pytest.mark.parametrize(
-    ("imagined", "error", "expected"), [(False, 0.3, 0.707), (False, 0.1, 0.5), (True, 0.3, 0.5)]
+    ("spoil", "advice"),
+    [
+        (lambda log: replace(log, rewards=None), "the reward went unchecked"),
+        (lambda log: log[:1], "Log at least 10"),
+        (lambda _: shiftrl.collect(goal_at(0.5)(), policy=lambda _: 1), "what action does"),
+    ],
 )
-def test_a_network_that_saw_only_sources_gets_one_that_is_as_likely(
-    agent, imagined, error, expected
-):
-    reading = Reading(np.array([0.5]), np.array([error]), shiftrl.Verdict.INTERPOLATING, "")
-    slots = replace(agent.skills[-1], imagined=imagined).slots(reading)
-    assert slots[0] == pytest.approx(expected, abs=0.05)
+def test_a_log_without_evidence_is_never_trusted(agent, log, spoil, advice):
+    policy = agent.adapt(spoil(log))
+    assert policy.verdict == "uncertain"
+    assert advice in policy.reason
 
 
-def test_a_log_without_rewards_cannot_place_the_goal(agent, log):
-    silent = shiftrl.Trajectories(log.observations, log.actions, None, log.next_observations)
-    assert agent.adapt(silent).verdict == "uncertain"
+@pytest.mark.parametrize("column", ["observations", "rewards"])
+def test_an_overflowed_cell_hides_no_change_and_makes_none(agent, log, column):
+    for clean, verdict in ((log, "interpolating"), (shiftrl.collect(Reversed()), "unexplained")):
+        cells = np.array(getattr(clean, column), float)
+        cells[7] = 3.4e38
+        policy = agent.adapt(replace(clean, **{column: cells}))
+        assert policy.verdict == verdict
+        assert "wild reading" in policy.reason
+        np.testing.assert_allclose(
+            policy.change_factors, agent.adapt(clean).change_factors, atol=0.05
+        )
+
+
+def test_far_too_few_steps_are_unlearned():
+    sources = {f"goal {goal}": goal_at(goal) for goal in (-2, -1, 0, 1, 2)}
+    learner = shiftrl.PQN(steps=2000)
+    policy = shiftrl.AdaRL(learner=learner).fit(sources).adapt(goal_at(0.5))
+    assert policy.verdict == "unlearned"
+    assert "more `steps`" in policy.reason
+
+
+def test_an_environment_may_be_lent_and_is_not_closed(agent):
+    class Lent(Reversed):
+        def close(self):
+            raise AssertionError("closed")
+
+    policy = agent.adapt(Lent())
+    assert np.array_equal(policy.change_factors, agent.adapt(Reversed).change_factors)
+    alone, side_by_side = (shiftrl.evaluate(policy, env, 3) for env in (Lent(), Reversed))
+    np.testing.assert_allclose(alone.returns, side_by_side.returns, rtol=0.02)
+    with pytest.raises(shiftrl.InputError, match="function that makes it"):
+        agent.extend("lent", Lent())
+
+
+def test_double_precision_in_the_callers_program_changes_nothing(agent, log, observations):
+    usual = agent.adapt(log)
+    with jax.enable_x64(True):
+        policy = agent.adapt(goal_at(0.5))
+        assert np.array_equal(policy.predict(observations)[0], usual.predict(observations)[0])
+        assert shiftrl.evaluate(policy, goal_at(0.5)).mean == score(usual, goal_at(0.5))
 
 
 def test_a_new_kind_of_change_is_unexplained_until_it_is_learned(agent, log, tmp_path):
@@ -130,7 +173,10 @@ def test_the_same_seed_and_a_reload_give_the_same_actions(agent, log, observatio
     agent.save(tmp_path / "agent")
     policy.save(tmp_path / "policy")
     reloaded = shiftrl.load(tmp_path / "policy")
-    assert reloaded.verdict == policy.verdict
+    assert (reloaded.verdict, reloaded.expected_return) == (policy.verdict, policy.expected_return)
+    for value, folder in ((policy, "agent"), (agent, "policy")):
+        with pytest.raises(shiftrl.InputError, match="would replace"):
+            value.save(tmp_path / folder)
     for other in (reloaded, shiftrl.load(tmp_path / "agent").adapt(log), fit().adapt(log)):
         assert np.array_equal(other.change_factors, policy.change_factors)
         assert np.array_equal(other.predict(observations)[0], policy.predict(observations)[0])
@@ -142,8 +188,24 @@ def test_predict_takes_one_observation_or_a_batch(agent, log, observations):
     assert state is None
     assert [policy.predict(one)[0] for one in observations] == actions.tolist()
     assert set(policy.predict(observations, deterministic=False)[0]) == {0, 1, 2}
-    with pytest.raises(shiftrl.InputError, match=r"shape \(2,\), got \(3,\)"):
-        policy.predict(np.zeros(3))
+    table = pd.DataFrame(observations[:, ::-1], columns=["Velocity", "position"])
+    assert policy.predict(table)[0].tolist() == actions.tolist()
+    assert [policy.predict(row)[0] for _, row in table[:20].iterrows()] == actions[:20].tolist()
+
+
+@pytest.mark.parametrize(
+    ("observation", "message"),
+    [
+        (np.zeros(3), r"shape \(2,\), got \(3,\)"),
+        ([1e39, 20], "too large"),
+        ([np.nan, 0], "NaN"),
+        (np.zeros((0, 2)), "empty"),
+        (pd.Series({"position": 1.0, "speed": 0.0}), "has no 'velocity'"),
+    ],
+)
+def test_predict_names_what_is_wrong_with_an_observation(agent, log, observation, message):
+    with pytest.raises(shiftrl.InputError, match=message):
+        agent.adapt(log).predict(observation)
 
 
 def test_bad_targets_are_named(agent, log):

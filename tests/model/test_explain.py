@@ -12,9 +12,11 @@ from shiftrl.model.changes import Findings
 from shiftrl.model.discovery import Structure
 from shiftrl.model.graph import needed_states
 from shiftrl.model.model import fit_model
-from shiftrl.model.prizes import find_changed_prizes
-from shiftrl.model.verdict import read_domain
+from shiftrl.model.sparse_rewards import find_changed_sparse_reward
+from shiftrl.model.verdict import Criteria, read_domain
+from shiftrl.model.window import Window
 
+WINDOW = Window(((),) * 3, ((0, 1),))
 EDGES = {("action", "s0"), ("s0", "s1"), ("s1", "s2"), ("s1", "reward")}
 
 
@@ -41,6 +43,7 @@ def test_changed_mechanisms_are_found_and_what_lies_downstream_is_not(seed, unit
     assert {edge for edge in found.edges if edge[0] != edge[1]} == EDGES
     assert found.changed == {"s0", "s1"}
     assert found.minimal_states == {"s0", "s1"}
+    assert found.history == (0, 0)
     # The push is ±0.5 in one domain and ±1 in the other.
     assert found.changes["s0"].differences[0].size == pytest.approx(0.5 * unit, rel=0.15)
     assert json.loads(json.dumps(found.to_dict()))["changed"] == ["s0", "s1"]
@@ -81,7 +84,9 @@ def test_one_burst_of_rewards_is_too_little_to_compare():
     rewards = np.where(np.arange(2000) < 30, np.arange(2000) + 1.0, 0.0)
     data = {name: replace(chain(seed), rewards=rewards) for seed, name in enumerate("ab")}
     unchanged = Structure(None, None, Findings({}, []), None, None)
-    assert find_changed_prizes(data, unchanged, 0.01, np.random.default_rng(0)) is None
+    assert (
+        find_changed_sparse_reward(data, WINDOW, unchanged, 0.01, np.random.default_rng(0)) is None
+    )
 
 
 def blurred(data, noise):
@@ -94,12 +99,39 @@ def blurred(data, noise):
 )
 def test_a_noisier_view_of_inferred_states_is_no_concern_of_the_policy(inferred, push, needed):
     noisy = blurred(chain(1, push=push), 0.3)
-    model = fit_model({"clear": chain(0), "noisy": noisy}, seed=0, inferred=inferred)
+    model = fit_model({"clear": chain(0), "noisy": noisy}, WINDOW, seed=0, inferred=inferred)
     assert "s1" in model.explanation.changed
     assert any(model.explanation.minimal_factors) == needed
     if not needed:
-        assert read_domain(model, noisy[:200]).verdict == "interpolating"
-        assert read_domain(model, blurred(chain(2), 0.6)[:200]).verdict == "extrapolating"
+        assert read_domain(model, noisy[:200], Criteria()).verdict == "interpolating"
+        assert (
+            read_domain(model, blurred(chain(2), 0.6)[:200], Criteria()).verdict == "extrapolating"
+        )
+
+
+def test_one_wild_reading_changes_nothing_and_is_counted():
+    faulty = chain(1)
+    faulty.observations[505, 0] = faulty.next_observations[504, 0] = 9999
+    found = shiftrl.explain({"a": chain(0), "b": faulty})
+    assert (found.changed, found.minimal_states) == (set(), {"s0", "s1"})
+    assert any("Left out of b: 2 transitions" in line for line in found.cautions)
+
+
+def earning(seed, push, bonus):
+    data = chain(seed, push=push)
+    return replace(data, rewards=data.rewards + bonus * data.actions)
+
+
+@pytest.mark.parametrize(
+    ("bonuses", "names"),
+    [((1, 2, 3, 4), ("dynamics_1",)), ((2, 4, 1, 3), ("dynamics_1", "reward_1"))],
+)
+def test_mechanisms_that_change_together_share_one_factor(bonuses, names):
+    pairs = zip((1.0, 1.5, 2.0, 2.5), bonuses, strict=True)
+    found = shiftrl.explain({str(seed): earning(seed, *pair) for seed, pair in enumerate(pairs)})
+    assert found.changed == {"s0", "reward"}
+    assert found.factor_names == names
+    np.testing.assert_allclose(found.factor_table[:, 0], np.arange(-1.5, 2) / 1.25**0.5, atol=0.15)
 
 
 def test_an_action_that_never_varies_is_said_to_be_unknown():

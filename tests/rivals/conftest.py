@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from shiftrl.control.episodes import evaluate
-from shiftrl.data.domain import SimulatedDomain
+import shiftrl
 from shiftrl.methods import make_method
 
 
@@ -54,9 +53,9 @@ def fitted(bandits):
 @pytest.fixture(scope="session")
 def score():
     """A policy's mean return, out of 10 on a bandit."""
-    return lambda policy, make: evaluate(policy, SimulatedDomain(make), episodes=24).mean()
+    return lambda policy, make: shiftrl.evaluate(policy, make, episodes=24).mean
 
 
 @pytest.fixture(autouse=True)
 def short_survey(monkeypatch):
-    monkeypatch.setattr("shiftrl.methods.survey.RANDOM_STEPS", 2000)
+    monkeypatch.setattr("shiftrl.methods.dataset.RANDOM_STEPS", 2000)

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shiftrl
+from shiftrl.control.features import Step
 from shiftrl.control.networks import MLP, QNetwork
 from shiftrl.control.softmax import SoftmaxActor
-from shiftrl.control.views import Step
 from shiftrl.data.domain import SimulatedDomain
 from shiftrl.envs import false_clue, moving_goal
 from shiftrl.methods.cavia import Batch, inner_step
@@ -166,21 +166,21 @@ def test_psm_learns_one_policy_for_all_domains(fitted, bandit, score):
 
 def test_a_log_is_relived_as_the_policy_would_have_lived_it(fitted, bandit):
     method, log = fitted("mql"), shiftrl.collect(bandit(1)(), 25)
-    context, watch = method.senses.context(), jax.jit(type(method.view).__call__)
-    before, after, memory = [], [], method.view.blank()
+    context, watch = method.preprocessor.context(), jax.jit(type(method.extractor).__call__)
+    before, after, memory = [], [], method.extractor.blank()
     for row in range(25):
         if row % 10 == 0:
             first = Step(log.observations[row], 0, 0.0, True)
-            memory, features = watch(method.view, memory, first, context)
+            memory, features = watch(method.extractor, memory, first, context)
         before.append(features)
         step = Step(
             log.next_observations[row], int(log.actions[row]) + 1, float(log.rewards[row]), False
         )
-        memory, features = watch(method.view, memory, step, context)
+        memory, features = watch(method.extractor, memory, step, context)
         after.append(features)
 
     seen = jax.tree.map(
-        lambda it: it.swapaxes(0, 1), method.senses.relive(log, method.view, context, 8)
+        lambda it: it.swapaxes(0, 1), method.preprocessor.relive(log, method.extractor, context, 8)
     )
     np.testing.assert_allclose(seen.features[:, :-1][seen.valid], before, atol=1e-5)
     np.testing.assert_allclose(seen.features[:, 1:][seen.valid], after, atol=1e-5)

@@ -14,7 +14,7 @@ from gymnasium import spaces, wrappers
 import shiftrl
 from shiftrl.data.domain import SimulatedDomain
 from shiftrl.methods import load, make_method
-from shiftrl.model.perception import Perception
+from shiftrl.perception.base import Perception
 
 ADAPTING = ["cavia", "pearl", "mql", "pnn"]
 RIVALS = [*ADAPTING, "psm", "history"]

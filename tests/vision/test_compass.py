@@ -6,12 +6,12 @@ import pytest
 
 import shiftrl
 from shiftrl.control.sensors import sensed
-from shiftrl.data.spaces import Choices
+from shiftrl.data.spaces import DiscreteActions
 from shiftrl.envs.image_wrappers import AddNoise, Recolour, Rotate, Shrink
-from shiftrl.model.vision.compass import discover_compass
-from shiftrl.model.vision.record import Record
+from shiftrl.perception.vision.compass import discover_compass
+from shiftrl.perception.vision.record import Record
 
-ACTIONS = Choices(4)
+ACTIONS = DiscreteActions(4)
 
 
 class Walker(gymnasium.Env):

@@ -6,13 +6,13 @@ import pytest
 import shiftrl
 from shiftrl import _storage
 from shiftrl._errors import InputError
+from shiftrl.control.features import Step
 from shiftrl.control.sensors import sensed
-from shiftrl.control.views import Step
 from shiftrl.envs import cartpole, cartpole_pixels
-from shiftrl.methods.survey import Survey
-from shiftrl.model.vision import MiSSVAE, miss_vae
-from shiftrl.model.vision.imagery import replay
-from shiftrl.model.vision.patches import PatchEncoder
+from shiftrl.methods.dataset import Dataset
+from shiftrl.perception.vision import MiSSVAE, miss_vae
+from shiftrl.perception.vision.imagery import replay
+from shiftrl.perception.vision.patches import PatchEncoder
 
 QUICK = MiSSVAE(updates=200, most_objects=3, restarts=2)
 
@@ -134,7 +134,7 @@ def test_turned_frames_give_the_same_states(sight, target, quarters):
     np.testing.assert_array_equal(sight.states(turned, factors).observations, expected.observations)
 
     # What a policy records has been turned back already, and must not be turned twice.
-    seen = Survey(None, sight, {"turned": factors}, {"turned": expected}, None)
+    seen = Dataset(None, sight, {"turned": factors}, {"turned": expected}, None, None, {})
     both = seen.extended({"turned": sensed(turned, factors)}).states["turned"].observations
     np.testing.assert_array_equal(both[len(expected) :], expected.observations)
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shiftrl.model.vision import scenery
+from shiftrl.perception.vision import scenery
 
 SPECKLE = np.random.default_rng(0).uniform(0.1, 0.45, (24, 32, 3)).astype(np.float32)
 GRADIENT = np.linspace(0.2, 0.5, 32, dtype=np.float32)[:, None] * np.ones((24, 1, 3), np.float32)

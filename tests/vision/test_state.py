@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from shiftrl import Trajectories
-from shiftrl.model.vision.coordinates import MEASURES, choose_coordinates
-from shiftrl.model.vision.frames import shrink
-from shiftrl.model.vision.objective import infer
-from shiftrl.model.vision.posterior import Evidence, window_posterior
-from shiftrl.model.vision.prior import untrained_prior
-from shiftrl.model.vision.record import Record
+from shiftrl.perception.vision.coordinates import MEASURES, choose_coordinates
+from shiftrl.perception.vision.frames import shrink
+from shiftrl.perception.vision.objective import infer
+from shiftrl.perception.vision.posterior import Evidence, window_posterior
+from shiftrl.perception.vision.prior import untrained_prior
+from shiftrl.perception.vision.record import Record
 
 TIME = np.arange(2000)
 

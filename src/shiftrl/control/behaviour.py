@@ -6,10 +6,11 @@ from typing import final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from shiftrl.control.networks import Network
-from shiftrl.data.spaces import Actions, Choices
+from shiftrl.data.spaces import Actions, DiscreteActions, combination
 
 
 class Behaviour(eqx.Module):
@@ -28,7 +29,7 @@ class Behaviour(eqx.Module):
 
 
 @final
-class Dithered(Behaviour):
+class EpsilonGreedy(Behaviour):
     """ε-greedy, for discrete or continuous actions. Without a network it is purely random.
 
     A share `persistence` of the environments hold each random action for several steps, which
@@ -41,14 +42,15 @@ class Dithered(Behaviour):
     persistence: float = 0.0
 
     def noise(self, key: PRNGKeyArray, length: int, envs: int) -> tuple[Array, Array]:
-        width = 1 if isinstance(self.actions, Choices) else self.actions.count
+        width = len(self.actions.categories)
         draws = jax.random.uniform(key, (length + 1, envs, 1 + width))
         persists, duration = draws[-1, :, 0] < self.persistence, draws[-1, :, 1]
         hold = jnp.where(persists, 2 ** (1 + 4 * duration).astype(int), 1)
         draws = draws[jnp.arange(length)[:, None] // hold, jnp.arange(envs)]
         explores = draws[..., 0] < self.epsilon
-        if isinstance(self.actions, Choices):
-            return explores, (draws[..., 1] * self.actions.count).astype(int)
+        if isinstance(self.actions, DiscreteActions):
+            sizes = self.actions.sizes
+            return explores, combination((draws[..., 1:] * np.array(sizes)).astype(int), sizes)
         return explores[..., None], 2 * draws[..., 1:] - 1
 
     def __call__(self, features: Array, noise: tuple[Array, Array]) -> Array:
@@ -56,3 +58,33 @@ class Dithered(Behaviour):
         if self.network is None:
             return random
         return jnp.where(explores, random, self.network.act(features))
+
+
+@final
+class Displaced(Behaviour):
+    """`inner`, misreading each environment's features by fixed `offsets`.
+
+    It then steers for another place than usual, and so travels where random actions never do.
+    """
+
+    inner: Behaviour
+    offsets: Float[ArrayLike, "envs features"]
+
+    def noise(self, key: PRNGKeyArray, length: int, envs: int) -> PyTree:
+        return self.inner.noise(key, length, envs)
+
+    def __call__(self, features: Array, noise: PyTree) -> Array:
+        return self.inner(features + self.offsets, noise)
+
+
+@final
+class Idle(Behaviour):
+    """Always the first discrete action, or the middle of a continuous one's range."""
+
+    actions: Actions = eqx.field(static=True)
+
+    def noise(self, key: PRNGKeyArray, length: int, envs: int) -> None:
+        return None
+
+    def __call__(self, features: Array, noise: None) -> Array:
+        return jnp.asarray(self.actions.blank(len(features)))

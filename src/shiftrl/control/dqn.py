@@ -21,7 +21,7 @@ REPLAY_BYTES = 100_000_000
 
 
 @final
-@stored
+@stored("dqn")
 @dataclass(frozen=True, kw_only=True)
 class DQN(QLearner):
     """Double DQN with multi-step returns. It makes `updates` gradient steps after each rollout.

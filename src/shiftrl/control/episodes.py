@@ -1,21 +1,33 @@
 """Running a fixed network: to score it, or to record what it meets."""
 
 from collections.abc import Sequence
-from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, PyTree
+from jaxtyping import Bool, Float, Int, PyTree
 
-from shiftrl.control.behaviour import Behaviour, Dithered
-from shiftrl.control.policy import Policy
+from shiftrl.control.behaviour import Behaviour
+from shiftrl.control.features import FeatureExtractor
 from shiftrl.control.streams import CompiledStream, Stream, charge, open_stream
-from shiftrl.control.views import View
-from shiftrl.data.collection import Predicts, actor
 from shiftrl.data.domain import SimulatedDomain
 from shiftrl.data.spaces import Vectors
 from shiftrl.data.trajectories import Trajectories
+
+
+class Episodes(NamedTuple):
+    returns: Float[np.ndarray, " episodes"]
+    lengths: Int[np.ndarray, " episodes"]
+    terminated: Bool[np.ndarray, " episodes"]
+
+    def of(self, domain: int, domains: int) -> "Episodes":
+        """Those of one domain, in a stream from `open_stream`."""
+        return Episodes(*(column[domain::domains] for column in self))
+
+    def longest(self, time_limit: int | None) -> int:
+        """How long an episode can last. Those that all terminate at one time cannot last longer."""
+        cut_short = self.terminated.all() and np.ptp(self.lengths) > 0
+        return time_limit if time_limit and cut_short else int(self.lengths.max())
 
 
 def key_of(*numbers: int) -> Any:
@@ -23,37 +35,29 @@ def key_of(*numbers: int) -> Any:
     return np.random.SeedSequence(numbers).generate_state(2)
 
 
-def play(stream: Stream, behaviour: Behaviour, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The return and the length of one episode in each environment of `stream`."""
+def play(stream: Stream, behaviour: Behaviour, seed: int) -> Episodes:
+    """One episode in each environment of `stream`."""
     run = stream.start(seed)
     envs = len(run.steps_left)
     returns, lengths, playing = np.zeros(envs), np.zeros(envs, int), np.ones(envs, bool)
+    terminated = ~playing
     length = 100 if isinstance(stream, CompiledStream) else 10
     while playing.any():
         run, rows = stream.rollout(run, behaviour, key_of(seed, lengths.max()), length)
+        run.check()
         ended = np.asarray(rows.ended)
         counts = playing & (np.cumsum(ended, 0) - ended == 0)
         returns += np.sum(np.asarray(rows.rewards, float) * counts, 0)
         lengths += counts.sum(0)
+        terminated |= np.any(np.asarray(rows.terminated) & counts, 0)
         playing &= ~ended.any(0)
         stream.retire(~playing)
-    return returns, lengths
-
-
-def evaluate(
-    policy: Predicts, domain: SimulatedDomain, episodes: int = 30, seed: int = 0
-) -> Float[np.ndarray, " episodes"]:
-    """Undiscounted returns of `policy`. A test, so the domain is not charged for it."""
-    if not isinstance(policy, Policy):
-        return np.array([_play_slowly(policy, domain, seed + n) for n in range(episodes)])
-    contexts = jax.tree.map(lambda leaf: np.asarray(leaf)[None], policy.context)
-    with closing(open_stream([domain], policy.view, contexts, episodes)) as stream:
-        return play(stream, Dithered(policy.network, 0.0, policy.interface.actions), seed)[0]
+    return Episodes(returns, lengths, terminated)
 
 
 def record(
     domains: Sequence[SimulatedDomain],
-    view: View,
+    extractor: FeatureExtractor,
     contexts: PyTree,
     behaviour: Behaviour,
     envs: int,
@@ -62,10 +66,11 @@ def record(
 ) -> list[Trajectories]:
     """Each domain's transitions, about `steps` in all, as its context's sensor reads them."""
     length = 32
-    with closing(open_stream(domains, view, contexts, envs)) as stream:
+    with open_stream(domains, extractor, contexts, envs) as stream:
         run, rollouts = stream.start(seed), []
         for index in range(max(1, round(steps / (envs * length)))):
             run, rows = stream.rollout(run, behaviour, key_of(seed, index), length, True)
+            run.check()
             rollouts.append(jax.device_get(rows[1:]))
 
     def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -92,15 +97,3 @@ def record(
         )
         for kept in (valid & (owners == index) for index in range(len(domains)))
     ]
-
-
-def _play_slowly(policy: Predicts, domain: SimulatedDomain, seed: int) -> float:
-    with closing(domain._make()) as env:
-        act, rewards = actor(env, policy, seed), [0.0]
-        observation, _ = env.reset(seed=seed)
-        for time in range(domain.horizon):
-            observation, reward, *endings, _ = env.step(act(observation, rewards[-1], time == 0))
-            rewards.append(float(reward))
-            if any(endings):
-                break
-        return sum(rewards)

@@ -1,8 +1,8 @@
 """What every policy learner provides, and the pieces that they share."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar, final
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self, TypeVar, final
 
 import equinox as eqx
 import jax
@@ -33,7 +33,7 @@ class Learner(ABC):
 
     `steps` is the number of environment steps to train for when the caller names none.
     Each checkpoint is tested on `test_episodes`. These and training's end after `episode_steps`.
-    With `keep_replay`, a replay buffer lives on into the second round of training.
+    With `keep_replay`, a replay buffer lives on after the warm-up.
     Nothing is bootstrapped past a reward of size `final_reward` or more, such as a game's point.
     A `resumable` training starts new episodes at each checkpoint, so that the runner can save it.
     """
@@ -66,6 +66,10 @@ class Learner(ABC):
     ) -> LearnerState:
         """Learn from one rollout."""
 
+    def with_discount(self, discount: float) -> Self:
+        """These settings for another horizon."""
+        return replace(self, discount=discount)
+
     def prepared(self, experience: Experience, reward_scale: "RewardScale") -> Experience:
         """`experience` as `update` takes it: scaled, and ended at each final reward."""
         if self.final_reward is not None:
@@ -77,7 +81,7 @@ class Learner(ABC):
 
 
 @final
-@stored
+@stored("reward-scale")
 class RewardScale(eqx.Module):
     """An affine change of rewards that keeps the best policy and makes their size about 0.1."""
 
@@ -86,6 +90,9 @@ class RewardScale(eqx.Module):
 
     @classmethod
     def of(cls, rewards: np.ndarray, terminations: np.ndarray) -> "RewardScale":
+        if len(rewards) > 100:  # One wild reading must not shrink all the others.
+            ordered = np.sort(rewards)
+            rewards = rewards.clip(ordered[1], ordered[-2]) if ordered[1] < ordered[-2] else rewards
         # Where episodes can end, the level of the reward is itself the signal.
         offset = 0.0 if terminations.any() or np.ptp(rewards) == 0 else float(rewards.mean())
         size = float(np.sqrt(np.mean((rewards - offset) ** 2)))

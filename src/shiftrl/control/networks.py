@@ -1,5 +1,6 @@
 """The networks that learners train. They take any number of leading batch axes."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,6 +13,9 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from shiftrl._storage import stored
+from shiftrl.data.spaces import combination, digits
+
+MOST_JOINT_ACTIONS = 32
 
 Features = Float[Array, "*batch features"]
 
@@ -48,7 +52,7 @@ class Body(eqx.Module):
 
 
 @final
-@stored
+@stored("mlp")
 class MLP(Body):
     """Hidden layers with layer norm and ReLU. Without the norm, Q-learning often diverges."""
 
@@ -87,37 +91,62 @@ class MLP(Body):
 
 
 @final
-@stored
+@stored("q-network")
 class QNetwork(Network):
-    """Duelling action values: one output for the state, and one advantage for each action."""
+    """Duelling action values: one output for the state, and one advantage for each action.
+
+    With several `branches`, an action is one choice from each, and their advantages add up
+    (Tavakoli et al., 2018). None stands for one branch with all the outputs.
+    """
 
     body: Body
+    branches: tuple[int, ...] | None = eqx.field(static=True, default=None)
 
     @classmethod
     def new(
-        cls, features: int, hidden: Sequence[int], actions: int, rng: np.random.Generator
+        cls, features: int, hidden: Sequence[int], sizes: tuple[int, ...], rng: np.random.Generator
     ) -> "QNetwork":
-        return cls(MLP([features, *hidden, 1 + actions], rng))
+        # Choices may interact, so few combinations each get a value of their own.
+        if len(sizes) == 1 or math.prod(sizes) <= MOST_JOINT_ACTIONS:
+            return cls(MLP([features, *hidden, 1 + math.prod(sizes)], rng))
+        return cls(MLP([features, *hidden, 1 + sum(sizes)], rng), sizes)
 
     def __call__(self, features: Features) -> Float[Array, "*batch actions"]:
-        outputs = self.body(features)
-        advantages = outputs[..., 1:]
-        return outputs[..., :1] + advantages - advantages.mean(-1, keepdims=True)
+        """The value of every action, for a network with one branch."""
+        value, (advantages,), _ = self._parts(features)
+        return value[..., None] + advantages
 
     def chosen(self, features: Features, actions: Array) -> Float[Array, "*batch"]:
-        values = self(features)
-        return jnp.sum(values * jax.nn.one_hot(actions, values.shape[-1]), -1)
+        value, branches, sizes = self._parts(features)
+        choices = jnp.unstack(digits(actions, sizes), axis=-1)
+        for advantages, choice, size in zip(branches, choices, sizes, strict=True):
+            value += jnp.sum(advantages * jax.nn.one_hot(choice, size), -1)
+        return value
+
+    def best(self, features: Features) -> tuple[Array, Float[Array, "*batch"]]:
+        """The best action and its value."""
+        value, branches, sizes = self._parts(features)
+        choices = jnp.stack([each.argmax(-1) for each in branches], -1)
+        return combination(choices, sizes), value + sum(each.max(-1) for each in branches)
 
     def act(self, features: Features) -> Array:
-        return jnp.argmax(self.body(features)[..., 1:], -1)
+        return self.best(features)[0]
 
     def sample(self, features: Features, key: PRNGKeyArray) -> Array:
-        values = self(features)
-        greedy = jax.nn.one_hot(jnp.argmax(values, -1), values.shape[-1])
-        return jax.random.categorical(key, jnp.log(0.95 * greedy + 0.05 / values.shape[-1]))
+        best, count = self.act(features), math.prod(self._parts(features)[2])
+        whether, which = jax.random.split(key)
+        random = jax.random.randint(which, best.shape, 0, count)
+        return jnp.where(jax.random.bernoulli(whether, 0.05, best.shape), random, best)
 
     def value(self, features: Features) -> Float[Array, "*batch"]:
-        return self(features).max(-1)
+        return self.best(features)[1]
 
     def rebased(self, matrix: Array, offset: Array) -> "QNetwork":
-        return QNetwork(self.body.rebased(matrix, offset))
+        return QNetwork(self.body.rebased(matrix, offset), self.branches)
+
+    def _parts(self, features: Features) -> tuple[Array, list[Array], tuple[int, ...]]:
+        """The state's value, each branch's centred advantages, and the branches' sizes."""
+        outputs = self.body(features)
+        sizes = self.branches or (outputs.shape[-1] - 1,)
+        branches = jnp.split(outputs[..., 1:], np.cumsum(sizes)[:-1], -1)
+        return outputs[..., 0], [each - each.mean(-1, keepdims=True) for each in branches], sizes

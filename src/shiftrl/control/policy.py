@@ -10,22 +10,24 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from shiftrl import _storage
+from shiftrl._compilation import single_precision
 from shiftrl._errors import InputError
+from shiftrl.control.features import FeatureExtractor, Step
 from shiftrl.control.networks import Network
 from shiftrl.control.sensors import open_reader
 from shiftrl.control.streams import blank_memory
-from shiftrl.control.views import Step, View
 from shiftrl.data.spaces import Interface, Shape
 
 
 class Policy(eqx.Module):
-    """A network, the view through which it sees, and the context of one domain."""
+    """A network, the feature extractor (`view`) that it reads, and the context of one domain."""
 
     interface: Interface = eqx.field(static=True)
-    view: View
+    view: FeatureExtractor
     context: PyTree
     network: Network
 
+    @single_precision
     def predict(
         self,
         observation: Any,
@@ -34,18 +36,22 @@ class Policy(eqx.Module):
         deterministic: bool = True,
         *,
         reward: Any = None,
+        action: Any = None,
     ) -> tuple[Any, PyTree]:
         """The action for one observation or a batch, and the `state` to pass to the next call.
 
         `state` carries the history, and is None for a policy that needs none. `reward` is the
-        reward that came with the observation; only some methods read it.
+        reward that came with the observation; only some methods read it. `action` is what was
+        really applied since the last call, if that was not the policy's answer.
         """
         observations, actions = self.interface.observations, self.interface.actions
         seen = observations.encode(observation)
-        if not np.isfinite(seen).all():
-            raise InputError("the observation holds NaN or infinity")
         single = seen.shape == observations.shape
         batch: Any = seen[None] if single else seen
+        if len(batch) == 0:
+            raise InputError("the batch of observations is empty")
+        if not np.abs(batch).max() <= np.finfo(np.float32).max:
+            raise InputError("the observation holds NaN or infinity, or is too large for float32")
         if read := open_reader(self.context, observations.shape):
             batch = np.array(list(map(read, batch)))
         count = len(batch)
@@ -55,14 +61,18 @@ class Policy(eqx.Module):
         memory, previous = state or (blank_memory(self.view, count), actions.blank(count))
         if len(previous) != count:
             raise InputError(f"state is for {len(previous)} environments, but got {count}")
+        if action is not None:
+            previous = actions.encode(np.reshape(action, (count, -1)))
         earned: Any = np.where(first, 0, 0 if reward is None else reward).astype(np.float32)
+        if not (np.isfinite(earned).all() and np.isfinite(previous).all()):
+            raise InputError("the reward or the action holds NaN or infinity")
         step = Step(batch, (previous.T * ~first).T, earned, first)
         seed = None if deterministic else int(np.random.default_rng().integers(2**31))
 
         memory, chosen = _decide(self.view, self.context, self.network, memory, step, seed)
-        action = actions.decode(chosen)
+        answer = actions.decode(chosen)
         state = None if memory is None else (memory, np.asarray(chosen))
-        return (action[0] if single else action), state
+        return (answer[0] if single else answer), state
 
     def seeing(self, shape: Shape) -> Self:
         """This policy, expecting frames of `shape` if it expects frames at all."""
@@ -75,14 +85,19 @@ class Policy(eqx.Module):
 
 
 @final
-@_storage.stored
+@_storage.stored("plain-policy")
 class PlainPolicy(Policy):
     """A policy with nothing to say about its domain."""
 
 
 @jax.jit
 def _decide(
-    view: View, context: PyTree, network: Network, memory: PyTree, step: Step, seed: int | None
+    view: FeatureExtractor,
+    context: PyTree,
+    network: Network,
+    memory: PyTree,
+    step: Step,
+    seed: int | None,
 ) -> tuple[PyTree, Array]:
     memory, features = jax.vmap(view, (0, 0, None))(memory, step, context)
     if seed is None:

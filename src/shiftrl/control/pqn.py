@@ -17,7 +17,7 @@ from shiftrl.data.spaces import Actions
 
 
 @final
-@stored
+@stored("pqn")
 @dataclass(frozen=True, kw_only=True)
 class PQN(QLearner):
     """The default learner for discrete actions. `trace_decay` is λ."""
@@ -38,13 +38,13 @@ class PQN(QLearner):
         penalty: Penalty = no_penalty,
     ) -> LearnerState:
         rate = self.learning_rate * anneal(1.0, 0.05, progress)
-        next_values = state.network(experience.features[1:])
+        best, next_values = state.network.best(experience.features[1:])
         # Whole traces spread news fast while exploring. Later, cutting them at each random action
         # (Watkins) keeps its noise out of the small gaps between the actions' values.
-        strays = jnp.roll(experience.actions, -1, axis=0) != next_values.argmax(-1)
+        strays = jnp.roll(experience.actions, -1, axis=0) != best
         targets = lambda_returns(
             experience.rewards,
-            next_values.max(-1),
+            next_values,
             experience.terminated,
             experience.ended | (strays & (progress > EXPLORATION)),
             self.discount,

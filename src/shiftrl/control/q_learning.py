@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from shiftrl._errors import InputError
-from shiftrl.control.behaviour import Dithered
+from shiftrl.control.behaviour import EpsilonGreedy
 from shiftrl.control.learner import Learner, LearnerState, anneal
 from shiftrl.control.networks import QNetwork
 from shiftrl.control.streams import Experience
-from shiftrl.data.spaces import Actions, Choices
+from shiftrl.data.spaces import Actions, DiscreteActions
 
 EXPLORATION = 0.2
 """The share of training over which ε falls."""
@@ -34,13 +34,13 @@ class QLearner(Learner):
     persistence: float = 0.25
 
     def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> QNetwork:
-        if not isinstance(actions, Choices):
+        if not isinstance(actions, DiscreteActions):
             raise InputError(f"{type(self).__name__} needs discrete actions, got {actions}")
-        return QNetwork.new(features, self.hidden, actions.count, rng)
+        return QNetwork.new(features, self.hidden, actions.sizes, rng)
 
-    def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> Dithered:
+    def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> EpsilonGreedy:
         epsilon = anneal(1.0, self.final_epsilon, progress / EXPLORATION)
-        return Dithered(state.network, epsilon, actions, self.persistence)
+        return EpsilonGreedy(state.network, epsilon, actions, self.persistence)
 
     @abstractmethod
     def update(

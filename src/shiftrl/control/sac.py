@@ -1,9 +1,10 @@
 """Soft actor-critic (Haarnoja et al., 2018), the learner for continuous actions."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import final
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,17 +13,16 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
-from shiftrl.control.behaviour import Behaviour, Dithered
+from shiftrl.control.behaviour import Behaviour, EpsilonGreedy
 from shiftrl.control.learner import Learner, LearnerState, adam_step, anneal, start_adam
 from shiftrl.control.networks import MLP, Features, Network
 from shiftrl.control.replay import Replay, Transitions, multi_step
 from shiftrl.control.streams import Experience
-from shiftrl.data.spaces import Actions, Controls
+from shiftrl.data.spaces import Actions, ContinuousActions
 
 Commands = Float[Array, "*batch actions"]
 Critics = tuple[MLP, MLP]
 
-LOG_SPREAD_RANGE = (-5.0, 1.0)
 TARGET_ENTROPY = -1.0
 """In nats for each number of the action."""
 
@@ -30,13 +30,14 @@ WARM_UP_ROWS = 8192
 
 
 @final
-@stored
+@stored("actor-critic")
 class ActorCritic(Network):
     """A Gaussian policy squashed by tanh, two critics, and the weight of entropy."""
 
     actor: MLP
     critics: Critics
     log_temperature: Float[Array, ""]
+    log_spread_range: tuple[float, float] = eqx.field(static=True, default=(-5.0, 1.0))
 
     def act(self, features: Features) -> Commands:
         return jnp.tanh(jnp.split(self.actor(features), 2, -1)[0])
@@ -48,7 +49,7 @@ class ActorCritic(Network):
     def draw(self, features: Features, noise: Commands) -> tuple[Commands, Float[Array, "*batch"]]:
         """The action that standard normal `noise` gives, and its log density."""
         mean, openness = jnp.split(self.actor(features), 2, -1)
-        least, most = LOG_SPREAD_RANGE
+        least, most = self.log_spread_range
         # The offset makes an untrained policy about uniform.
         log_spread = least + (most - least) * jax.nn.sigmoid(openness + 1.5)
         return squashed_gaussian(mean, log_spread, noise)
@@ -58,7 +59,7 @@ class ActorCritic(Network):
 
     def rebased(self, matrix: Array, offset: Array) -> "ActorCritic":
         actor, first, second = (mlp.rebased(matrix, offset) for mlp in (self.actor, *self.critics))
-        return ActorCritic(actor, (first, second), self.log_temperature)
+        return replace(self, actor=actor, critics=(first, second))
 
 
 @final
@@ -66,7 +67,7 @@ class Sampled(Behaviour):
     """Draws from the policy, except where `dither` puts a random action in their place."""
 
     network: ActorCritic
-    dither: Dithered
+    dither: EpsilonGreedy
 
     def noise(self, key: PRNGKeyArray, length: int, envs: int) -> tuple[Array, ...]:
         policy_key, dither_key = jax.random.split(key)
@@ -79,7 +80,7 @@ class Sampled(Behaviour):
 
 
 @final
-@stored
+@stored("sac")
 @dataclass(frozen=True, kw_only=True)
 class SAC(Learner):
     """The default learner for continuous actions.
@@ -102,8 +103,13 @@ class SAC(Learner):
     final_epsilon: float = 0.02
     persistence: float = 0.75
 
+    def with_discount(self, discount: float) -> "SAC":
+        # Rewards that are summed hold the cost of exploring, which a short horizon cannot dilute.
+        lookahead = self.lookahead * math.sqrt((1 - self.discount) / (1 - discount))
+        return replace(self, discount=discount, lookahead=max(1, round(lookahead)))
+
     def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> ActorCritic:
-        if not isinstance(actions, Controls):
+        if not isinstance(actions, ContinuousActions):
             raise InputError(f"SAC needs continuous actions, got {actions}")
         actor = MLP([features, *self.hidden, 2 * actions.count], rng)
         first, second = (MLP([features + actions.count, *self.hidden, 1], rng) for _ in range(2))
@@ -116,7 +122,7 @@ class SAC(Learner):
 
     def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> Sampled:
         epsilon = anneal(1.0, self.final_epsilon, progress / 0.2)
-        return Sampled(state.network, Dithered(None, epsilon, actions, self.persistence))
+        return Sampled(state.network, EpsilonGreedy(None, epsilon, actions, self.persistence))
 
     def update(
         self, state: LearnerState, experience: Experience, progress: Array, key: PRNGKeyArray

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import final
+from typing import ClassVar, final
 
 import equinox as eqx
 import jax
@@ -20,10 +20,12 @@ Reader = Callable[[np.ndarray], np.ndarray]
 
 
 class Sensor(eqx.Module):
-    """A part of a context that turns each frame into a reading, which views then get instead.
+    """A part of a context that turns each frame into a reading, which then stands in for it.
 
     Readings have one shape in all the domains of a family, even where frames do not.
     """
+
+    reads_frames: ClassVar[bool] = True
 
     @abstractmethod
     def open(self, shape: Shape) -> Reader | None:
@@ -31,7 +33,7 @@ class Sensor(eqx.Module):
 
 
 @final
-@stored
+@stored("reframe")
 class Reframe(Sensor):
     """Brings frames upright and to one `size`.
 
@@ -66,7 +68,7 @@ def open_reader(context: PyTree, shape: Shape) -> Reader | None:
     """How one domain's `context` reads observations of `shape`, if it does."""
     parts = jax.tree.leaves(context, is_leaf=lambda part: isinstance(part, Sensor))
     sensor = next((part for part in parts if isinstance(part, Sensor)), None)
-    return None if sensor is None or len(shape) < 2 else sensor.open(shape)
+    return sensor.open(shape) if sensor and sensor.reads_frames == (len(shape) > 1) else None
 
 
 def sensed(data: Trajectories, context: PyTree) -> Trajectories:

@@ -12,7 +12,7 @@ from shiftrl.control.networks import MLP, Features, Network
 
 
 @final
-@stored
+@stored("softmax-actor")
 class SoftmaxActor(Network):
     """Its features are a state, then a code."""
 

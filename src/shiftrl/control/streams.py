@@ -5,7 +5,8 @@ observation is therefore perceived once, and a transition's successor is always 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple, final
@@ -16,14 +17,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped
 
-from shiftrl._errors import InputError
+from shiftrl._errors import DivergedError, InputError, SimulatorError
 from shiftrl.control.behaviour import Behaviour
+from shiftrl.control.features import FeatureExtractor, Step
 from shiftrl.control.sensors import Reader, open_reader
-from shiftrl.control.views import Step, View
-from shiftrl.data.domain import SimulatedDomain
+from shiftrl.data.collection import check_outcome, raised
+from shiftrl.data.domain import SimulatedDomain, naming
 from shiftrl.data.dynamics import Dynamics
 
 LONGEST_STAGGER = 500
+_LARGEST = np.finfo(np.float32).max
 
 
 class Experience(NamedTuple):
@@ -39,16 +42,27 @@ class Experience(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Where a stream has got to. `steps_left` is zero once an episode has ended."""
+    """Where a stream has got to. `steps_left` is zero once an episode has ended.
+
+    `age` counts an episode's steps. Where a compiled environment has `failed`, it stays as it was.
+    """
 
     states: PyTree
     step: Step
     memory: PyTree
     steps_left: Int[Array, " envs"]
+    age: Int[Array, " envs"]
+    failed: Bool[Array, " envs"]
+
+    def check(self) -> None:
+        """Compiled code cannot raise, so its callers ask afterwards."""
+        for copy in np.flatnonzero(self.failed).tolist():
+            step = int(np.asarray(self.age)[copy])
+            raise SimulatorError("returned a number that is NaN or infinite", step, copy)
 
 
 class Stream(ABC):
-    """Environments that step together, each seen through one view with its own context."""
+    """Environments that step together, each seen through one extractor with its own context."""
 
     @abstractmethod
     def start(self, seed: int, staggered: bool = False) -> Run:
@@ -74,32 +88,40 @@ class Stream(ABC):
         """Release the environments."""
 
 
+@contextmanager
 def open_stream(
     domains: Sequence[SimulatedDomain],
-    view: View,
+    extractor: FeatureExtractor,
     contexts: PyTree,
     envs: int,
     most_steps: int | None = None,
-) -> Stream:
+) -> Iterator[Stream]:
     """`envs` environments, of which number i is a copy of domain i modulo their count.
 
-    `contexts` has one row for each domain. The caller charges the domains for what it draws.
-    Episodes end after `most_steps`, if that comes before their domain's horizon.
+    The rows of `contexts` are dealt out likewise. The caller charges the domains for what it
+    draws. Episodes end after `most_steps`, if that comes before their domain's horizon.
     """
-    assigned, contexts = np.arange(envs) % len(domains), jax.device_get(contexts)
-    copies = [domains[index] for index in assigned.tolist()]
+    copies = [domains[index % len(domains)] for index in range(envs)]
+    contexts = jax.tree.map(lambda rows: np.asarray(rows)[np.arange(envs) % len(rows)], contexts)
     readers = [
-        open_reader(jax.tree.map(itemgetter(index), contexts), domains[index].observation_shape)
-        for index in assigned.tolist()
+        open_reader(jax.tree.map(itemgetter(index), contexts), domain.observation_shape)
+        for index, domain in enumerate(copies)
     ]
-    contexts = jax.tree.map(itemgetter(assigned), contexts)
     horizons = np.array([domain.horizon for domain in copies], np.int32).clip(1, most_steps)
     dynamics = [domain._dynamics for domain in copies]
+    stream: Stream
     if dynamics[0] is None or any(readers) or len(set(map(jax.tree.structure, dynamics))) > 1:
-        return HostedStream(copies, view, contexts, horizons, readers)
-    stacked = jax.tree.map(lambda *values: np.stack(values), *dynamics)
-    no_action = domains[0].interface.actions.blank(envs)
-    return CompiledStream(stacked, view, contexts, horizons, no_action)
+        stream = HostedStream(copies, extractor, contexts, horizons, readers)
+    else:
+        stacked = jax.tree.map(lambda *values: np.stack(values), *dynamics)
+        no_action = domains[0].interface.actions.blank(envs)
+        stream = CompiledStream(stacked, extractor, contexts, horizons, no_action)
+    with naming(domains), closing(stream):
+        yield stream
+
+
+def episode_seeds(seed: int, count: int) -> list[int]:
+    return np.random.default_rng(seed).integers(2**31, size=count).tolist()
 
 
 def charge(domains: Sequence[SimulatedDomain], steps_by_env: Array | np.ndarray) -> None:
@@ -116,7 +138,7 @@ class CompiledStream(eqx.Module, Stream):
     """
 
     dynamics: Dynamics
-    view: View
+    extractor: FeatureExtractor
     contexts: PyTree
     horizons: Int[np.ndarray, " envs"]
     no_action: np.ndarray
@@ -125,7 +147,7 @@ class CompiledStream(eqx.Module, Stream):
     def start(self, seed: int, staggered: bool = False) -> Run:
         states, observations = self._begin(seed)
         steps_left = _first_horizons(self.horizons, seed, staggered)
-        return _first_run(states, observations, self.no_action, self.view, steps_left)
+        return _first_run(states, observations, self.no_action, self.extractor, steps_left)
 
     @partial(jax.jit, static_argnames=("length", "keep_observations"))
     def rollout(
@@ -138,26 +160,29 @@ class CompiledStream(eqx.Module, Stream):
     ) -> tuple[Run, Experience]:
         def advance(run: Run, drawn: PyTree) -> tuple[Run, Experience]:
             noise, fresh, step_keys, observe_keys = drawn
-            memory, features = jax.vmap(self.view)(run.memory, run.step, self.contexts)
+            memory, features = jax.vmap(self.extractor)(run.memory, run.step, self.contexts)
             actions = behaviour(features, noise)
             states, rewards, terminated = self._each("step", step_keys, run.states, actions)
 
             valid = run.steps_left > 0
             states = _where(valid, states, fresh)
             rewards, terminated = rewards * valid, terminated & valid
-            steps_left = jnp.where(valid, (run.steps_left - 1) * ~terminated, self.horizons)
+            going_on = ~(terminated | self._each("truncates", states))
+            steps_left = jnp.where(valid, (run.steps_left - 1) * going_on, self.horizons)
             observations = self._each("observe", observe_keys, states)
             step = Step(observations, _where(valid, actions, self.no_action), rewards, ~valid)
             seen = run.step.observation if keep_observations else None
             row = Experience(features, actions, rewards, terminated, steps_left == 0, valid, seen)
-            return Run(states, step, memory, steps_left), row
+            age = jnp.where(run.failed, run.age, (run.age + 1) * valid)
+            failed = run.failed | (_finite(actions) & ~(_finite(rewards) & _finite(observations)))
+            return Run(states, step, memory, steps_left, age, failed), row
 
         envs = len(self.horizons)
         noise_keys, reset_keys, step_keys, observe_keys = jax.random.split(key, (4, length, envs))
         fresh = jax.vmap(partial(self._each, "reset"))(reset_keys)
         noise = behaviour.noise(noise_keys[0, 0], length, envs)
         run, rows = jax.lax.scan(advance, run, (noise, fresh, step_keys, observe_keys))
-        return run, _close_rollout(rows, run, self.view, self.contexts)
+        return run, _close_rollout(rows, run, self.extractor, self.contexts)
 
     def retire(self, envs: np.ndarray) -> None:
         """They all step in one call, so there is nothing to save."""
@@ -183,7 +208,7 @@ class HostedStream(Stream):
     def __init__(
         self,
         domains: Sequence[SimulatedDomain],
-        view: View,
+        extractor: FeatureExtractor,
         contexts: PyTree,
         horizons: np.ndarray,
         readers: Sequence[Reader | None],
@@ -192,21 +217,22 @@ class HostedStream(Stream):
         if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
             raise InputError("a domain's function must make a new environment on every call")
         self.interface = domains[0].interface
-        self.view, self.contexts = jax.device_put((view, contexts))
+        self.extractor, self.contexts = jax.device_put((extractor, contexts))
         self.horizons = horizons
         self.readers = readers
         self.layouts = [domain.interface.observations for domain in domains]
         self.working: Sequence[int] = range(len(domains))
         self.outcomes: list[Any] = [None] * len(domains)
+        self.seeds: Sequence[int | None] = []
 
     def start(self, seed: int, staggered: bool = False) -> Run:
-        seeds = np.random.default_rng(seed).integers(2**31, size=len(self.envs)).tolist()
-        seen = [env.reset(seed=seed)[0] for env, seed in zip(self.envs, seeds, strict=True)]
-        seen = [self._read(index, observation) for index, observation in enumerate(seen)]
-        self.working = range(len(self.envs))
-        no_action = self.interface.actions.blank(len(self.envs))
+        envs = len(self.envs)
+        self.working, self.seeds = range(envs), episode_seeds(seed, envs)
+        no_action = self.interface.actions.blank(envs)
+        observations = self._step(no_action, np.zeros(envs, int))[0]
+        self.seeds = [None] * envs
         steps_left = _first_horizons(self.horizons, seed, staggered)
-        return _first_run(None, self._stack(seen), no_action, self.view, steps_left)
+        return _first_run(None, observations, no_action, self.extractor, steps_left)
 
     def rollout(
         self,
@@ -217,22 +243,28 @@ class HostedStream(Stream):
         keep_observations: bool = False,
     ) -> tuple[Run, Experience]:
         noise = _draw_noise(behaviour, key, length, len(self.envs))
-        rows = []
+        rows, seen = [], [np.asarray(run.step.observation)]
         for time in range(length):
             memory, features, actions = _decide(
-                self.view, self.contexts, behaviour, run.memory, run.step, noise, time
+                self.extractor, self.contexts, behaviour, run.memory, run.step, noise, time
             )
             actions, valid = np.asarray(actions), np.asarray(run.steps_left) > 0
-            observations, rewards, terminated, truncated = self._step(actions, valid)
+            if not np.isfinite(actions).all():
+                raise DivergedError("policy training diverged: its actions are no longer finite")
+            age = (run.age + 1) * valid
+            observations, rewards, terminated, truncated = self._step(actions, age)
             going_on = ~(terminated | truncated)
             steps_left: Any = np.where(valid, (run.steps_left - 1) * going_on, self.horizons)
-            seen = run.step.observation if keep_observations else None
             row: Any = np.asarray(features), actions, rewards, terminated, steps_left == 0, valid
-            rows.append(Experience(*row)._replace(observations=seen))
+            rows.append(Experience(*row))
+            seen.append(observations)
             step: Any = observations, (actions.T * valid).T, rewards, ~valid
-            run = Run(None, Step(*step), memory, steps_left)
+            run = Run(None, Step(*step), memory, steps_left, age, run.failed)
         stacked = jax.tree.map(lambda *values: np.stack(values), *rows)
-        return run, _close_rollout(stacked, run, self.view, self.contexts)
+        closed = _close_rollout(stacked, run, self.extractor, self.contexts)
+        # They stay on the host, where they keep the environment's own precision.
+        kept: Any = np.stack(seen) if keep_observations else None
+        return run, closed._replace(observations=kept)
 
     def retire(self, envs: np.ndarray) -> None:
         self.working = np.flatnonzero(~envs).tolist()
@@ -241,35 +273,40 @@ class HostedStream(Stream):
         for env in self.envs:
             env.close()
 
-    def _step(self, actions: np.ndarray, valid: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _step(self, actions: np.ndarray, ages: Any) -> tuple[np.ndarray, ...]:
+        """Step each working environment, or reset it where its age is zero."""
         decoded = self.interface.actions.decode(actions)
-        commands = decoded.tolist() if actions.ndim == 1 else decoded
-        running = valid.tolist()
+        commands = decoded.tolist() if actions.ndim == decoded.ndim == 1 else decoded
+        steps = ages.tolist()
         for index in self.working:
-            env = self.envs[index]
-            outcome = env.step(commands[index]) if running[index] else (env.reset()[0], 0.0, 0, 0)
-            self.outcomes[index] = self._read(index, outcome[0]), *outcome[1:4]
+            env, step, read = self.envs[index], steps[index], self.readers[index]
+            try:
+                if step:
+                    seen, *outcome = env.step(commands[index])[:4]
+                else:
+                    seen, outcome = env.reset(seed=self.seeds[index])[0], [0.0, False, False]
+            except Exception as error:
+                raise raised(error, step, index) from error
+            if read is not None:
+                check_outcome(self.layouts[index], seen, outcome[0], step, index)
+                seen = read(self.layouts[index].encode(seen))
+            self.outcomes[index] = seen, *outcome
         seen, earned, terminated, truncated = zip(*self.outcomes, strict=True)
-        rewards = np.array(earned, np.float32)
-        if not np.isfinite(rewards).all():
-            raise InputError("an environment returned a reward that is NaN or infinite")
-        return self._stack(seen), rewards, np.array(terminated, bool), np.array(truncated, bool)
-
-    def _read(self, index: int, observation: Any) -> Any:
-        read = self.readers[index]
-        return observation if read is None else read(self.layouts[index].encode(observation))
-
-    def _stack(self, seen: Sequence[Any]) -> np.ndarray:
-        observations = np.array(seen) if any(self.readers) else self.layouts[0].stack(seen)
-        if observations.dtype == np.uint8:
-            return observations
-        if not np.isfinite(observations).all():
-            raise InputError("an environment returned an observation that is NaN or infinite")
-        return observations.astype(np.float32)
+        try:
+            observations = np.array(seen) if any(self.readers) else self.layouts[0].stack(seen)
+            rewards = np.array(earned, np.float32).reshape(len(earned))
+            if not np.abs(observations).max() + np.abs(rewards).max() < _LARGEST:
+                raise InputError("an environment returned a number that is NaN or infinite")
+        except (TypeError, ValueError):
+            # Checking the whole batch is quicker. Only now is it worth finding the culprit.
+            for index, step in enumerate(steps):
+                check_outcome(self.layouts[index], seen[index], earned[index], step, index)
+            raise
+        return observations, rewards, np.array(terminated, bool), np.array(truncated, bool)
 
 
-def blank_memory(view: View, envs: int) -> PyTree:
-    return jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], envs, 0), view.blank())
+def blank_memory(extractor: FeatureExtractor, envs: int) -> PyTree:
+    return jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], envs, 0), extractor.blank())
 
 
 def _first_horizons(horizons: np.ndarray, seed: int, staggered: bool) -> np.ndarray:
@@ -280,10 +317,17 @@ def _first_horizons(horizons: np.ndarray, seed: int, staggered: bool) -> np.ndar
     return np.random.default_rng(seed).integers(1, longest + 1).astype(np.int32)
 
 
-def _first_run(states: PyTree, seen: Any, no_action: Any, view: View, steps_left: Any) -> Run:
+def _first_run(
+    states: PyTree, seen: Any, no_action: Any, extractor: FeatureExtractor, steps_left: Any
+) -> Run:
     envs = len(steps_left)
     step: Any = seen, no_action, np.zeros(envs, np.float32), np.ones(envs, bool)
-    return Run(states, Step(*step), blank_memory(view, envs), steps_left)
+    fresh: Any = np.zeros(envs, np.int32), np.zeros(envs, bool)
+    return Run(states, Step(*step), blank_memory(extractor, envs), steps_left, *fresh)
+
+
+def _finite(rows: Array) -> Array:
+    return jnp.isfinite(rows).reshape(len(rows), -1).all(1)
 
 
 def _where(rows: Array, chosen: PyTree, otherwise: PyTree) -> PyTree:
@@ -291,8 +335,10 @@ def _where(rows: Array, chosen: PyTree, otherwise: PyTree) -> PyTree:
 
 
 @jax.jit
-def _close_rollout(rows: Experience, run: Run, view: View, contexts: PyTree) -> Experience:
-    _, last = jax.vmap(view)(run.memory, run.step, contexts)
+def _close_rollout(
+    rows: Experience, run: Run, extractor: FeatureExtractor, contexts: PyTree
+) -> Experience:
+    _, last = jax.vmap(extractor)(run.memory, run.step, contexts)
     rows = rows._replace(features=jnp.concatenate([rows.features, last[None]]))
     if rows.observations is None:
         return rows
@@ -307,7 +353,7 @@ def _draw_noise(behaviour: Behaviour, key: PRNGKeyArray, length: int, envs: int)
 
 @jax.jit
 def _decide(
-    view: View,
+    extractor: FeatureExtractor,
     contexts: PyTree,
     behaviour: Behaviour,
     memory: PyTree,
@@ -315,5 +361,5 @@ def _decide(
     noise: PyTree,
     time: int,
 ) -> tuple[PyTree, Array, Array]:
-    memory, features = jax.vmap(view)(memory, step, contexts)
+    memory, features = jax.vmap(extractor)(memory, step, contexts)
     return memory, features, behaviour(features, jax.tree.map(lambda rows: rows[time], noise))

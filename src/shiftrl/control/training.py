@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, final
@@ -11,25 +11,26 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from shiftrl._errors import DivergedError
 from shiftrl._progress import track
 from shiftrl._storage import stored
 from shiftrl.control import checkpoints as storage
-from shiftrl.control.behaviour import Dithered
-from shiftrl.control.episodes import key_of, play
+from shiftrl.control.behaviour import EpsilonGreedy
+from shiftrl.control.episodes import Episodes, key_of, play
+from shiftrl.control.features import FeatureExtractor
 from shiftrl.control.learner import Learner, LearnerState, RewardScale
 from shiftrl.control.networks import Network
 from shiftrl.control.replay import Replay, replay_in
 from shiftrl.control.streams import CompiledStream, Experience, Run, Stream, charge, open_stream
-from shiftrl.control.views import View
 from shiftrl.data.domain import SimulatedDomain
 from shiftrl.data.spaces import Actions
 
 
 @final
-@stored
+@stored("learning-curve")
 @dataclass(frozen=True)
 class LearningCurve:
     """The greedy return on each training domain after so many training steps in all."""
@@ -43,17 +44,21 @@ class LearningCurve:
 
 
 class Trained(NamedTuple):
-    """The best checkpoint with its mean return, and the learner's state at the very end."""
+    """The best checkpoint, the learner's state at the very end, and every checkpoint's tests."""
 
     network: Network
-    score: float
     curve: LearningCurve
     state: LearnerState
     checkpoints: list[Network]
+    tests: list[Episodes]
 
 
 class _Loop(NamedTuple):
+    """`average` follows the network's weights at a `rate`. Its policy is the steadier one."""
+
     state: LearnerState
+    average: Network
+    rate: Any
     runs: tuple[Run, ...]
     steps_by_env: Array
     key: PRNGKeyArray
@@ -64,15 +69,14 @@ class _History(NamedTuple):
 
     done: int
     networks: list[Network]
-    returns: Float[np.ndarray, "checkpoints domains"]
+    tests: list[Episodes]
     steps: Int[np.ndarray, " checkpoints"]
-    test_steps_by_env: Int[np.ndarray, " tests"]
 
 
 def train(
     learner: Learner,
     domains: Sequence[SimulatedDomain],
-    view: View,
+    extractor: FeatureExtractor,
     contexts: PyTree,
     reward_scale: RewardScale,
     *,
@@ -84,6 +88,7 @@ def train(
     extra: CompiledStream | None = None,
     schedule: tuple[float, float] = (0.0, 1.0),
     checkpoints: int = 10,
+    test_seed: int = 1,
 ) -> Trained:
     """Train one network on all of `domains`, and keep the checkpoint that does best on them.
 
@@ -93,62 +98,78 @@ def train(
     """
     actions = domains[0].interface.actions
     envs = max(learner.envs, len(domains))
-    tests = max(learner.test_episodes, len(domains))
-    rollouts = math.ceil(steps / (checkpoints * envs * learner.rollout_length))
+    tests = test_count(learner, len(domains))
+    in_all = math.ceil(steps / (envs * learner.rollout_length))
+    checkpoints = min(checkpoints, in_all)
+    rollouts = round(in_all / checkpoints)
     progress = np.linspace(*schedule, checkpoints * rollouts, dtype=np.float32)
 
     with ExitStack() as stack:
-        opened = partial(open_stream, domains, view, contexts, most_steps=learner.episode_steps)
-        real, testing = (stack.enter_context(closing(opened(count))) for count in (envs, tests))
+        opened = partial(
+            open_stream, domains, extractor, contexts, most_steps=learner.episode_steps
+        )
+        real, testing = (stack.enter_context(opened(count)) for count in (envs, tests))
         streams = (real,) if extra is None else (real, extra)
         runs = tuple(stream.start(seed, staggered=True) for stream in streams)
         if state is None:
-            features = _feature_count(view, runs[0], contexts)
+            features = _feature_count(extractor, runs[0], contexts)
             if network is None:
                 network = learner.new_network(features, actions, np.random.default_rng(seed))
             state = start_learning(learner, network, features, actions)
         if replay is not None:
             state = eqx.tree_at(replay_in, state, replay)
-        loop = _Loop(state, runs, jnp.asarray(np.zeros(envs, np.int32)), key_of(seed))
+        untrained, rate = jax.tree.map(np.array, state.network), np.float32(min(1, 4 / rollouts))
+        loop = _Loop(state, untrained, rate, runs, jnp.zeros(envs, jnp.int32), key_of(seed))
         advance = _advance_compiled if isinstance(real, CompiledStream) else _advance_hosted
 
-        returns, spent = np.zeros((checkpoints, len(domains))), np.zeros(checkpoints, int)
-        networks = [jax.tree.map(np.array, state.network)] * checkpoints
-        history = _History(0, networks, returns, spent, np.zeros(tests, int))
-        file = storage.next_file() if learner.resumable else None
-        if file is not None and file.exists():
-            loop, history = storage.restore(file, (loop._replace(runs=()), history))
+        untested = Episodes(np.zeros(tests), np.zeros(tests, int), np.zeros(tests, bool))
+        history = _History(
+            0, [untrained] * checkpoints, [untested] * checkpoints, np.zeros(checkpoints, int)
+        )
+        journal = storage.current() or storage.Journal()
+        entry, kept = journal.take()
+        if kept is not None:
+            loop, history = storage.restore(kept, (loop._replace(runs=()), history))
 
         stretches = np.split(progress, checkpoints)
         for index in track(range(history.done, checkpoints), "training the policy"):
-            if learner.resumable and index > 0:
-                # Environments cannot be saved, so every run does what a resumed one has to.
+            if not loop.runs or (learner.resumable and index > 0):
+                # Environments cannot be saved, so a resumable run does what a resumed one has to.
                 fresh = int(key_of(seed, index)[0] >> 1)
                 loop = loop._replace(runs=tuple(stream.start(fresh) for stream in streams))
             loop = advance(learner, actions, streams, reward_scale, loop, stretches[index])
-            latest = history.networks[index] = jax.tree.map(np.array, loop.state.network)
+            loop.runs[0].check()
+            latest = history.networks[index] = jax.tree.map(np.array, loop.average)
             if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(latest)):
                 raise DivergedError("policy training diverged: its weights are no longer finite")
             # Every checkpoint meets the same starts, so that luck does not choose between them.
-            greedy = Dithered(loop.state.network, 0.0, actions)
-            scores, lengths = play(testing, greedy, seed + 1)
-            history.returns[index] = [scores[n :: len(domains)].mean() for n in range(len(domains))]
+            history.tests[index] = play(
+                testing, EpsilonGreedy(loop.average, 0.0, actions), test_seed
+            )
             history.steps[index] = np.sum(np.asarray(loop.steps_by_env))
-            history.test_steps_by_env[:] += lengths
-            if file is not None:
-                storage.save(file, (loop._replace(runs=()), history._replace(done=index + 1)))
-        charge(domains, history.test_steps_by_env)
+            history = history._replace(done=index + 1)
+            journal.keep(entry, storage.snapshot((loop._replace(runs=()), history)))
+            if learner.resumable:
+                journal.flush()
+        charge(domains, np.sum([each.lengths for each in history.tests], axis=0))
         charge(domains, loop.steps_by_env)
 
-    means = history.returns.mean(1)
-    best = max(range(checkpoints), key=lambda index: (means[index], index))
-    curve = LearningCurve(history.steps, history.returns)
-    return Trained(history.networks[best], float(means[best]), curve, loop.state, history.networks)
+    returns = np.array([each.returns for each in history.tests]).reshape(
+        checkpoints, -1, len(domains)
+    )
+    best = max(range(checkpoints), key=lambda index: (returns[index].mean(), index))
+    curve = LearningCurve(history.steps, returns.mean(1))
+    return Trained(history.networks[best], curve, loop.state, history.networks, history.tests)
 
 
-def _feature_count(view: View, run: Run, contexts: PyTree) -> int:
+def test_count(learner: Learner, domains: int) -> int:
+    """The episodes that test a checkpoint: as many in each domain."""
+    return domains * math.ceil(learner.test_episodes / domains)
+
+
+def _feature_count(extractor: FeatureExtractor, run: Run, contexts: PyTree) -> int:
     example = jax.tree.map(lambda rows: np.asarray(rows)[0], (run.memory, run.step, contexts))
-    return jax.eval_shape(type(view).__call__, view, *example)[1].shape[0]
+    return jax.eval_shape(type(extractor).__call__, extractor, *example)[1].shape[0]
 
 
 @partial(jax.jit, static_argnums=(0, 2, 3))
@@ -174,7 +195,12 @@ def _iterate(
     ]
     runs, experiences = zip(*rollouts, strict=True)
     state = learn_from(learner, loop.state, experiences, reward_scale, progress, update_key)
-    return _Loop(state, runs, loop.steps_by_env + experiences[0].valid.sum(0), key)
+    average = _follow(state.network, loop.average, loop.rate)
+    steps_by_env = loop.steps_by_env + experiences[0].valid.sum(0)
+    return _Loop(state, average, loop.rate, runs, steps_by_env, key)
+
+
+_follow = jax.jit(optax.incremental_update)
 
 
 @partial(jax.jit, static_argnums=1)

@@ -2,8 +2,9 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import count, islice, pairwise
 from typing import Any, Protocol, runtime_checkable
 
 import gymnasium
@@ -11,8 +12,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
-from shiftrl._errors import InputError
-from shiftrl.data.spaces import Vectors, declared_names, read_observation_space
+from shiftrl._errors import InputError, SimulatorError
+from shiftrl.data.spaces import Observations, Vectors, declared_names, read_observation_space
 from shiftrl.data.trajectories import Trajectories
 
 
@@ -39,19 +40,30 @@ def collect(
     Actions are random unless `policy` is given: an object with `predict`, or a function of the
     observation. A vector environment may use any autoreset mode.
     """
+    if isinstance(env, VectorEnv):
+        return transitions(env, read_observation_space(_spaces(env)[0]), steps, seed, policy)
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f"collect needs a gymnasium.Env, got {type(env).__name__}")
+    layout = read_observation_space(env.observation_space, declared_names(env))
+    return transitions(env, layout, steps, seed, policy)
+
+
+def transitions(
+    env: gymnasium.Env | VectorEnv,
+    layout: Observations,
+    steps: int,
+    seed: int,
+    policy: Predicts | Callable[[Any], Any] | None,
+) -> Trajectories:
+    """As `collect`, with the observations read by `layout`."""
     if steps < 1:
         raise InputError(f"steps must be at least 1, got {steps}")
+    act, (observation_space, action_space) = actor(env, policy, seed), _spaces(env)
     if isinstance(env, VectorEnv):
-        observation_space, action_space = env.single_observation_space, env.single_action_space
-        names, stream = None, _vector_rows(env, actor(env, policy, seed), seed)
-    elif isinstance(env, gymnasium.Env):
-        observation_space, action_space = env.observation_space, env.action_space
-        names, stream = declared_names(env), _single_rows(env, actor(env, policy, seed), seed)
+        rows = sorted(islice(_vector_rows(env, act, seed), steps), key=lambda row: row[0])
+        _refuse_lost_endings(env, layout, rows)
     else:
-        raise InputError(f"collect needs a gymnasium.Env, got {type(env).__name__}")
-    layout = read_observation_space(observation_space, names)
-
-    rows = sorted(islice(stream, steps), key=lambda row: row[0])
+        rows = list(islice(single_rows(env, layout, act, seed), steps))
     copies, seen, actions, rewards, reached, terminated, truncated = zip(*rows, strict=True)
     cut_short = (np.diff(copies, append=copies[-1]) != 0) & ~np.array(terminated)
     return Trajectories(
@@ -80,11 +92,12 @@ def actor(
         return lambda observation, *_: policy(observation)
 
     state = None
-    takes_reward = "reward" in inspect.signature(policy.predict).parameters
+    takes = inspect.signature(policy.predict).parameters
 
     def act(observation: Any, reward: Any, first: Any) -> Any:
         nonlocal state
-        extra = {"reward": reward} if takes_reward else {}
+        offered = {"reward": reward, "deterministic": True}
+        extra = {name: value for name, value in offered.items() if name in takes}
         action, state = policy.predict(
             observation, state=state, episode_start=np.atleast_1d(first), **extra
         )
@@ -93,30 +106,90 @@ def actor(
     return act
 
 
-def _single_rows(env: gymnasium.Env, act: Act, seed: int | None) -> Iterator[Row]:
+def check_outcome(
+    layout: Observations, observation: Any, reward: Any, step: int, copy: int = 0
+) -> None:
+    """Raise `SimulatorError` unless an environment's answer is finite and fits its space."""
+    try:
+        seen, earned = layout.stack([observation]), float(reward)
+        if not np.all(np.abs(seen) <= np.finfo(np.float32).max):
+            problem = "an observation that is NaN or infinite"
+        elif not math.isfinite(earned):
+            problem = "a reward that is NaN or infinite"
+        else:
+            return
+    except InputError as error:
+        problem = f"an observation that does not fit its space ({error})"
+    except (TypeError, ValueError):
+        problem = f"the reward {reward!r}, which is not one number"
+    raise SimulatorError(f"returned {problem}", step, copy)
+
+
+def raised(error: Exception, step: int, copy: int = 0) -> SimulatorError:
+    return SimulatorError(f"raised {type(error).__name__}: {error}", step, copy)
+
+
+def single_rows(
+    env: gymnasium.Env, layout: Observations, act: Act, seed: int | None
+) -> Iterator[Row]:
+    """Transitions without end. Some environments reuse or alter arrays, so all are copies."""
+
+    def ask(step: int, action: Any = None) -> tuple[Any, float, bool, bool]:
+        try:
+            answer: Any = (
+                env.step(copy.copy(action)) if step else (env.reset(seed=seed)[0], 0, 0, 0)
+            )
+            observation, reward, terminated, truncated = answer[:4]
+        except Exception as error:
+            raise raised(error, step) from error
+        check_outcome(layout, observation, reward, step)
+        return copy.deepcopy(observation), float(reward), bool(terminated), bool(truncated)
+
     while True:
-        # Observations are copied because some environments reuse one array.
-        observation = copy.deepcopy(env.reset(seed=seed)[0])
-        seed, reward, first, ended = None, 0.0, True, False
-        while not ended:
-            action = copy.copy(act(observation, reward, first))
-            reached, earned, terminated, truncated, _ = env.step(action)
-            reached, reward = copy.deepcopy(reached), float(earned)
-            yield 0, observation, action, reward, reached, bool(terminated), bool(truncated)
-            observation, first, ended = reached, False, terminated or truncated
+        (observation, reward, *_), seed = ask(0), None
+        for step in count(1):
+            action = copy.copy(act(observation, reward, step == 1))
+            reached, reward, terminated, truncated = ask(step, action)
+            yield 0, observation, action, reward, reached, terminated, truncated
+            observation = reached
+            if terminated or truncated:
+                break
+
+
+def _spaces(env: gymnasium.Env | VectorEnv) -> tuple[gymnasium.Space, gymnasium.Space]:
+    if isinstance(env, VectorEnv):
+        return env.single_observation_space, env.single_action_space
+    return env.observation_space, env.action_space
+
+
+def _mode(env: VectorEnv) -> AutoresetMode:
+    return AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+
+
+def _refuse_lost_endings(env: VectorEnv, layout: Observations, rows: list[Row]) -> None:
+    """In SAME_STEP mode, an environment that reuses its array resets over its last observation."""
+    endings = [(row, then) for row, then in pairwise(rows) if any(row[5:]) and row[0] == then[0]]
+    if _mode(env) != AutoresetMode.SAME_STEP or not endings:
+        return
+    triples = zip(*((row[1], row[4], then[1]) for row, then in endings), strict=True)
+    before, last, fresh = map(layout.stack, triples)
+    if np.array_equal(last, fresh) and not np.array_equal(last, before):
+        raise InputError(
+            "every episode's final observation equals the next one's first, so the environment "
+            "seems to reuse one array; have it return copies, or use the NEXT_STEP autoreset mode"
+        )
 
 
 def _vector_rows(env: VectorEnv, act: Act, seed: int) -> Iterator[Row]:
     def unbatch(batch: Any) -> list[Any]:
         return copy.deepcopy(list(iterate(env.observation_space, batch)))
 
-    mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-    batch, _ = env.reset(seed=seed)
+    mode, (batch, _) = _mode(env), env.reset(seed=seed)
     rewards: Any = np.zeros(env.num_envs)
     first, resetting = np.ones(env.num_envs, bool), np.zeros(env.num_envs, bool)
     while True:
         seen, actions = unbatch(batch), act(batch, rewards, first)
-        batch, rewards, terminated, truncated, info = env.step(actions)
+        batch, rewards, terminated, truncated, info = env.step(copy.copy(actions))
         ended, reached = np.logical_or(terminated, truncated), unbatch(batch)
         for i, action in enumerate(iterate(env.action_space, actions)):
             if mode == AutoresetMode.SAME_STEP and ended[i]:

@@ -2,15 +2,15 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import Any, final
 
 import gymnasium
 from gymnasium import wrappers
 
-from shiftrl._errors import InputError
-from shiftrl.data.collection import Predicts, collect
+from shiftrl._errors import InputError, SimulatorError
+from shiftrl.data.collection import Predicts, transitions
 from shiftrl.data.dynamics import CompiledEnv, Dynamics
 from shiftrl.data.logs import is_log, read_log, read_logs
 from shiftrl.data.spaces import Interface, Shape
@@ -29,6 +29,7 @@ class Domain(ABC):
     def __init__(self, budget: int | None) -> None:
         self.budget = budget
         self.samples = 0
+        self.name = ""
 
     @property
     @abstractmethod
@@ -60,19 +61,32 @@ class Domain(ABC):
 class SimulatedDomain(Domain):
     """A domain that can be acted in, given as a function that makes a Gymnasium environment.
 
-    `horizon` is the environment's time limit, or `DEFAULT_HORIZON` if it declares none.
+    `time_limit` is the one that the environment declares, if any. Episodes end at `horizon`.
     """
 
-    def __init__(self, make: Callable[[], gymnasium.Env], budget: int | None = None) -> None:
+    def __init__(
+        self, make: Callable[[], gymnasium.Env], budget: int | None = None, name: str = ""
+    ) -> None:
         super().__init__(budget)
-        self._make = make
+        self._make, self.name = make, name
         env = make()
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"a domain's function must make one gymnasium.Env, got {env!r}")
         with closing(env):
             self.interface = Interface.of(env)
-            self.horizon = (env.spec and env.spec.max_episode_steps) or DEFAULT_HORIZON
+            self.time_limit = _time_limit(env)
+            self.horizon = self.time_limit or DEFAULT_HORIZON
             self._dynamics = _compiled_dynamics(env)
+            self.borrowed = isinstance(env, _Borrowed)
+
+    def adopt(self, interface: Interface, owner: str) -> None:
+        """Read observations in the order, and by the names, of `owner`'s `interface`."""
+        if not interface.matches(self.interface):
+            raise InputError(
+                f"the spaces do not match: {owner} has {interface}, "
+                f"but {repr(self.name) if self.name else 'the environment'} has {self.interface}"
+            )
+        self.interface = interface.seeing(self.observation_shape)
 
     @property
     def observation_shape(self) -> Shape:
@@ -82,8 +96,8 @@ class SimulatedDomain(Domain):
         self, steps: int, seed: int, policy: Predicts | Callable[[Any], Any] | None = None
     ) -> Trajectories:
         self.charge(steps)
-        with closing(self._make()) as env:
-            return collect(env, steps, seed, policy)
+        with naming([self]), closing(self._make()) as env:
+            return transitions(env, self.interface.observations, steps, seed, policy)
 
 
 @final
@@ -107,7 +121,25 @@ class LoggedDomain(Domain):
         return self._log[self.samples - steps : self.samples]
 
 
-DomainLike = Domain | Trajectories | Callable[[], gymnasium.Env] | str | os.PathLike[str]
+class _Borrowed(gymnasium.Wrapper):
+    """An environment that belongs to the caller, who will close it."""
+
+    def close(self) -> None:
+        pass
+
+
+@contextmanager
+def naming(domains: Sequence[Domain]) -> Iterator[None]:
+    """Put the domain's name to a `SimulatorError`. Copy i is of domain i modulo their count."""
+    try:
+        yield
+    except SimulatorError as error:
+        error.domain = error.domain or domains[error.copy % len(domains)].name
+        raise
+
+
+Simulator = gymnasium.Env | Callable[[], gymnasium.Env]
+DomainLike = Domain | Trajectories | Simulator | str | os.PathLike[str]
 """A log may also be a DataFrame or a Minari dataset."""
 
 
@@ -116,13 +148,15 @@ def as_domain(value: DomainLike) -> Domain:
         return value
     if isinstance(value, Trajectories):
         return LoggedDomain(value)
+    if isinstance(value, gymnasium.Env):
+        return SimulatedDomain(lambda: _Borrowed(value))
     if is_log(value):
         return LoggedDomain(read_log(value))
     if callable(value):
         return SimulatedDomain(value)
     raise InputError(
-        f"a domain is Trajectories or a function that makes an environment, such as "
-        f"`lambda: gymnasium.make(...)`, or a log; got {type(value).__name__}"
+        f"a domain is a log, an environment, or a function that makes one, such as "
+        f"`lambda: gymnasium.make(...)`; got {type(value).__name__}"
     )
 
 
@@ -138,6 +172,7 @@ def as_sources(sources: Mapping[str, DomainLike]) -> dict[str, Domain]:
             domains[str(name)] = as_domain(logs.get(str(name), source))
         except InputError as error:
             raise InputError(f"domain {name!r}: {error}") from error
+        domains[str(name)].name = str(name)
     return domains
 
 
@@ -158,19 +193,27 @@ def simulated(domains: Mapping[str, Domain]) -> dict[str, SimulatedDomain]:
             "a policy needs at least one environment to train in; "
             "to learn what changed from logs alone, use shiftrl.explain"
         )
-    (first_name, first), *others = found.items()
-    for name, other in others:
-        if not first.interface.matches(other.interface):
+    first_name, first = next(iter(found.items()))
+    for name, domain in found.items():
+        if domain.borrowed:
             raise InputError(
-                f"the domains' spaces do not match: {first_name!r} has {first.interface}, "
-                f"but {name!r} has {other.interface}"
+                f"domain {name!r} is one environment, but training needs many copies; pass a "
+                "function that makes it, such as `lambda: gymnasium.make(...)`"
             )
+        domain.adopt(first.interface, repr(first_name))
     return found
 
 
+def _time_limit(env: gymnasium.Env) -> int | None:
+    """The shortest limit among the wrappers. A spec knows only the outermost, if it exists."""
+    limits = [env.spec.max_episode_steps if env.spec else None]
+    while isinstance(env, gymnasium.Wrapper):
+        limits.append(env._max_episode_steps if isinstance(env, wrappers.TimeLimit) else None)
+        env = env.env
+    return min(filter(None, limits), default=None)
+
+
 def _compiled_dynamics(env: gymnasium.Env) -> Dynamics | None:
-    if env.spec is None and env is not env.unwrapped:
-        return None  # A time limit may be hidden among the wrappers.
-    while isinstance(env, _TRANSPARENT_WRAPPERS):
+    while isinstance(env, (*_TRANSPARENT_WRAPPERS, _Borrowed)):
         env = env.env
     return env.dynamics if isinstance(env, CompiledEnv) else None

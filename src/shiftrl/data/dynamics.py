@@ -40,6 +40,10 @@ class Dynamics(eqx.Module):
     def observe(self, key: PRNGKeyArray, state: PyTree) -> Array:
         """What the agent sees of `state`."""
 
+    def truncates(self, state: PyTree) -> Bool[Array, ""]:
+        """Whether the episode is cut short in `state`, apart from any time limit."""
+        return jnp.zeros((), bool)
+
 
 @final
 class CompiledEnv(gymnasium.Env):
@@ -70,13 +74,14 @@ class CompiledEnv(gymnasium.Env):
         self.state, observation, outcome = _step(
             self.dynamics, self._draw_seed(), self.state, self._actions.encode([action])[0]
         )
-        reward, terminated = np.asarray(outcome).tolist()
-        return np.array(observation), reward, bool(terminated), False, {}
+        reward, terminated, truncated = np.asarray(outcome).tolist()
+        return np.array(observation), reward, bool(terminated), bool(truncated), {}
 
     def _draw_seed(self) -> np.uint32:
         return self.np_random.integers(2**32, dtype=np.uint32)
 
 
+@_compilation.single_precision
 @jax.jit
 def _reset(dynamics: Dynamics, seed: Array) -> tuple[PyTree, Array]:
     reset_key, observe_key = jax.random.split(jax.random.key(seed))
@@ -84,10 +89,12 @@ def _reset(dynamics: Dynamics, seed: Array) -> tuple[PyTree, Array]:
     return state, dynamics.observe(observe_key, state)
 
 
+@_compilation.single_precision
 @jax.jit
 def _step(
     dynamics: Dynamics, seed: Array, state: PyTree, action: Array
 ) -> tuple[PyTree, Array, Array]:
     step_key, observe_key = jax.random.split(jax.random.key(seed))
     state, reward, terminated = dynamics.step(step_key, state, action)
-    return state, dynamics.observe(observe_key, state), jnp.stack([reward, terminated])
+    outcome = jnp.stack([reward, terminated, dynamics.truncates(state)])
+    return state, dynamics.observe(observe_key, state), outcome

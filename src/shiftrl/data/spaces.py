@@ -1,9 +1,10 @@
 """Translation between an environment's own observations and actions and the arrays inside."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import islice
 from operator import getitem
 from typing import Any, final
 
@@ -16,10 +17,14 @@ from shiftrl._storage import stored
 
 MAX_STATES = 256
 MAX_ACTIONS = 256
+MAX_COMBINATIONS = 2**31 - 1
+MAX_CATEGORIES = 1024
 SMALLEST_IMAGE_SIDE = 12
 
 Path = tuple[str | int, ...]
 Shape = tuple[int, ...]
+Categories = tuple[tuple[int, ...], ...]
+"""For each signal, the values that it can take; none if it is continuous."""
 
 
 def default_names(count: int) -> tuple[str, ...]:
@@ -31,13 +36,18 @@ def is_image(shape: Shape, dtype: Any) -> bool:
 
 
 @final
-@stored
+@stored("vectors")
 @dataclass(frozen=True)
 class Vectors:
-    """Observations that flatten to one vector of named states."""
+    """Observations that flatten to one vector of named states.
+
+    `own_names` are those that the environment gives them, and `names` may be the user's.
+    """
 
     parts: tuple[tuple[Path, Shape], ...]
     names: tuple[str, ...]
+    own_names: tuple[str, ...]
+    categories: Categories
 
     @property
     def shape(self) -> Shape:
@@ -45,6 +55,8 @@ class Vectors:
 
     def encode(self, observation: Any) -> np.ndarray:
         """Flatten one observation, or a batch of them."""
+        if self.parts[0][0] == () and hasattr(observation, "keys"):
+            observation = self._by_name(observation)
         columns = []
         for path, shape in self.parts:
             try:
@@ -62,12 +74,23 @@ class Vectors:
             return self.encode(observations)
         return np.array([self.encode(observation) for observation in observations])
 
+    def _by_name(self, row: Any) -> Any:
+        """The states in a mapping or in pandas data. Order counts only if no label is a state's."""
+        labels = {str(label).strip().casefold(): label for label in row.keys()}  # noqa: SIM118
+        found = [name if name in row else labels.get(name.casefold()) for name in self.names]
+        if all(label is None for label in found) and not isinstance(row, Mapping):
+            return row
+        if None in found:
+            raise InputError(f"the observation has no {self.names[found.index(None)]!r}")
+        columns = np.stack([row[label] for label in found], axis=-1)
+        return columns.reshape(columns.shape[:-1] + self.parts[0][1])
+
     def __str__(self) -> str:
         return f"{len(self.names)} states ({', '.join(self.names)})"
 
 
 @final
-@stored
+@stored("images")
 @dataclass(frozen=True)
 class Images:
     """Grey or RGB frames of uint8, with any channels last."""
@@ -97,34 +120,66 @@ class Images:
 
 
 @final
-@stored
+@stored("discrete-actions")
 @dataclass(frozen=True)
-class Choices:
-    """Discrete actions. Inside they count from zero."""
+class DiscreteActions:
+    """One discrete choice, or several at once. Inside, their combinations count from zero."""
 
-    count: int
-    start: int = 0
+    sizes: tuple[int, ...]
+    starts: tuple[int, ...] = (0,)
+    shape: Shape = ()
+    dtype: str = field(default="int64", compare=False)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.sizes)
+
+    @property
+    def categories(self) -> Categories:
+        ranges = zip(self.starts, self.sizes, strict=True)
+        return tuple(tuple(range(start, start + size)) for start, size in ranges)
 
     def encode(self, actions: Any) -> np.ndarray:
-        indices = np.asarray(actions).reshape(len(actions), -1) - self.start
-        if indices.shape[1] != 1 or not (indices == np.arange(self.count)).any(1).all():
-            raise InputError(f"the data hold actions that are not among the {self}")
-        return indices[:, 0].astype(np.int32)
+        choices = np.asarray(actions).reshape(len(actions), -1)
+        if choices.shape[1] == len(self.sizes):
+            choices = choices - self.starts
+            if np.all((choices % 1 == 0) & (choices >= 0) & (choices < self.sizes)):
+                return combination(choices.astype(int), self.sizes).astype(np.int32)
+        raise InputError(f"the data hold actions that are not among the {self}")
+
+    def in_units(self, actions: Any) -> Any:
+        """Encoded actions as flat ones in the environment's units, in NumPy or JAX."""
+        return digits(actions, self.sizes) + np.array(self.starts, np.int32)
 
     def decode(self, actions: Any) -> np.ndarray:
-        return np.asarray(actions, dtype=np.int64) + self.start
+        flat = self.in_units(np.asarray(actions))
+        return flat.reshape(flat.shape[:-1] + self.shape).astype(self.dtype)
 
     def blank(self, count: int) -> np.ndarray:
         return np.zeros(count, np.int32)
 
     def __str__(self) -> str:
-        return f"discrete actions {self.start} to {self.start + self.count - 1}"
+        return "discrete actions " + ", ".join(f"{one[0]} to {one[-1]}" for one in self.categories)
+
+
+def digits(combinations: Any, sizes: tuple[int, ...]) -> Any:
+    """The choices, on a new last axis, that each number of a combination stands for."""
+    return combinations[..., None] // _strides(sizes) % np.array(sizes, np.int32)
+
+
+def combination(choices: Any, sizes: tuple[int, ...]) -> Any:
+    """The inverse of `digits`."""
+    return (choices * _strides(sizes)).sum(-1)
+
+
+def _strides(sizes: tuple[int, ...]) -> np.ndarray:
+    return math.prod(sizes) // np.cumprod(sizes, dtype=np.int32)
 
 
 @final
-@stored
+@stored("continuous-actions")
 @dataclass(frozen=True)
-class Controls:
+class ContinuousActions:
     """Continuous actions. Inside they are flat and run from −1 to 1."""
 
     low: tuple[float, ...]
@@ -136,6 +191,10 @@ class Controls:
     def count(self) -> int:
         return len(self.low)
 
+    @property
+    def categories(self) -> Categories:
+        return ((),) * self.count
+
     def encode(self, actions: Any) -> np.ndarray:
         flat = np.asarray(actions).reshape(len(actions), -1)
         if flat.shape[1] != self.count:
@@ -143,8 +202,12 @@ class Controls:
         width = np.subtract(self.high, self.low)
         return (2 * (flat - self.low) / np.where(width > 0, width, 1) - 1).astype(np.float32)
 
+    def in_units(self, actions: Any) -> Any:
+        """Encoded actions as flat ones in the environment's units, in NumPy or JAX."""
+        return np.array(self.low) + (actions + 1) / 2 * np.subtract(self.high, self.low)
+
     def decode(self, actions: Any) -> np.ndarray:
-        flat = self.low + (np.asarray(actions) + 1) / 2 * np.subtract(self.high, self.low)
+        flat = self.in_units(np.asarray(actions))
         bounded = np.clip(flat, self.low, self.high).astype(self.dtype)
         return bounded.reshape(flat.shape[:-1] + self.shape)
 
@@ -156,11 +219,11 @@ class Controls:
 
 
 Observations = Vectors | Images
-Actions = Choices | Controls
+Actions = DiscreteActions | ContinuousActions
 
 
 @final
-@stored
+@stored("interface")
 @dataclass(frozen=True)
 class Interface:
     """What an agent sees and what it can do. The domains of one family match in it."""
@@ -181,9 +244,21 @@ class Interface:
             return self
         return Interface(Images(shape[:2] + self.observations.shape[2:]), self.actions)
 
+    def named(self, names: Sequence[str]) -> "Interface":
+        """This interface with the user's names for its states."""
+        layout = self.observations
+        if not isinstance(layout, Vectors):
+            raise InputError("state_names are for vector observations, but these are images")
+        if isinstance(names, str) or not len(set(names)) == len(names) == len(layout.names):
+            raise InputError(f"state_names needs {len(layout.names)} different names, got {names}")
+        return replace(self, observations=replace(layout, names=tuple(map(str, names))))
+
     def matches(self, other: "Interface") -> bool:
-        """Whether the two are the same, but for the height and width of frames."""
-        return self.seeing(other.observations.shape) == other
+        """Whether the two are the same, but for the size of frames and the order of keys."""
+        mine, theirs = self.observations, other.observations
+        if isinstance(mine, Vectors) and isinstance(theirs, Vectors):
+            return self.actions == other.actions and _by_part(mine) == _by_part(theirs)
+        return self.seeing(theirs.shape) == other
 
     def __str__(self) -> str:
         return f"{self.observations} and {self.actions}"
@@ -197,58 +272,89 @@ def declared_names(env: gymnasium.Env) -> Sequence[str] | None:
 
 
 def read_observation_space(space: spaces.Space, names: Sequence[str] | None = None) -> Observations:
-    if isinstance(space, spaces.Discrete):
-        raise InputError(
-            f"unsupported observation space {space}: tabular tasks belong to shiftrl.lifelong"
-        )
+    """`names` count if there is one for each state, or for each state of the first part."""
     if isinstance(space, spaces.Box) and is_image(space.shape, space.dtype):
         if space.shape[2:] not in ((), (1,), (3,)):
             raise InputError(f"images must be grey or RGB, channels last; got {space.shape}")
         return Images(space.shape)
-
-    parts = tuple(_parts(space, ()))
-    size = sum(math.prod(shape) for _, shape in parts)
-    if not 0 < size <= MAX_STATES:
+    if isinstance(space, spaces.Discrete) and space.n > MAX_CATEGORIES:
         raise InputError(
-            f"the observation space holds {size} numbers and must hold 1 to {MAX_STATES}; "
+            f"the observation space {space} has over {MAX_CATEGORIES} values; observe the parts "
+            "of the state, or use shiftrl.lifelong"
+        )
+
+    leaves = dict(_leaves(space, ()))
+    parts = tuple((path, tuple(map(int, leaf.shape or ()))) for path, leaf in leaves.items())
+    sizes = [math.prod(shape) for _, shape in parts]
+    if not 0 < sum(sizes) <= MAX_STATES:
+        raise InputError(
+            f"the observation space holds {sum(sizes)} numbers and must hold 1 to {MAX_STATES}; "
             "images must be uint8 with channels last"
         )
-    if names is None:
-        names = [name for path, shape in parts for name in _part_names(path, math.prod(shape))]
-    if len(names) != size:
-        raise InputError(f"{len(names)} state names were given for {size} states")
-    return Vectors(parts, tuple(names))
+    own = [name for part in zip(leaves, sizes, strict=True) for name in _part_names(*part)]
+    if names is not None and len(names) in (sizes[0], len(own)):
+        own[: len(names)] = map(str, names)
+    ranges = [each for leaf in leaves.values() for each in _ranges(leaf)]
+    # A counter with very many values is better read as a number.
+    ranges = [each if len(each) <= MAX_CATEGORIES else range(0) for each in ranges]
+    if sum(map(len, ranges)) > 2 * MAX_CATEGORIES:
+        ranges = [range(0)] * len(own)
+    return Vectors(parts, tuple(own), tuple(own), tuple(map(tuple, ranges)))
 
 
 def read_action_space(space: spaces.Space) -> Actions:
     actions: Actions
-    if isinstance(space, spaces.Discrete):
-        actions = Choices(int(space.n), int(space.start))
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        ranges, shape = _ranges(space), space.shape or ()
+        sizes, starts = tuple(map(len, ranges)), tuple(each.start for each in ranges)
+        actions, size = DiscreteActions(sizes, starts, shape, str(space.dtype)), sum(sizes)
+        if actions.count > MAX_COMBINATIONS:
+            raise InputError(
+                f"the action space has {actions.count:,} combinations; "
+                f"the limit is {MAX_COMBINATIONS:,}"
+            )
     elif isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
         if not space.is_bounded():
             raise InputError(f"the action space {space} needs finite bounds to explore within")
         low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
-        actions = Controls(low, high, space.shape, str(space.dtype))
+        actions, size = ContinuousActions(low, high, space.shape, str(space.dtype)), len(low)
     else:
-        raise InputError(f"unsupported action space {space}: use Discrete or a Box of floats")
-    if actions.count > MAX_ACTIONS:
-        raise InputError(f"the action space has size {actions.count}; the limit is {MAX_ACTIONS}")
+        raise InputError(
+            f"unsupported action space {space}: "
+            "use Discrete, MultiDiscrete, MultiBinary or a Box of floats"
+        )
+    if size > MAX_ACTIONS:
+        raise InputError(f"the action space has size {size}; the limit is {MAX_ACTIONS}")
     return actions
 
 
-def _parts(space: spaces.Space, path: Path) -> Iterator[tuple[Path, Shape]]:
+def _leaves(space: spaces.Space, path: Path) -> Iterator[tuple[Path, spaces.Space]]:
     if isinstance(space, spaces.Dict):
         for key, inner in space.items():
-            yield from _parts(inner, (*path, key))
+            yield from _leaves(inner, (*path, key))
     elif isinstance(space, spaces.Tuple):
         for index, inner in enumerate(space):
-            yield from _parts(inner, (*path, index))
+            yield from _leaves(inner, (*path, index))
     elif isinstance(
         space, spaces.Box | spaces.Discrete | spaces.MultiBinary | spaces.MultiDiscrete
     ):
-        yield path, tuple(int(length) for length in space.shape or ())
+        yield path, space
     else:
-        raise InputError(f"unsupported observation space {space}: use Box, Dict or Tuple")
+        raise InputError(f"unsupported observation space {space}: use Box, Discrete, Dict or Tuple")
+
+
+def _ranges(space: Any) -> list[range]:
+    """The values that each number of a flat space can take; none if it is continuous."""
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return [range(2 * isinstance(space, spaces.MultiBinary))] * math.prod(space.shape)
+    sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    pairs = zip(np.ravel(space.start).tolist(), np.ravel(sizes).tolist(), strict=True)
+    return [range(start, start + size) for start, size in pairs]
+
+
+def _by_part(layout: Vectors) -> dict[Path, tuple[Shape, list[str]]]:
+    names = iter(layout.own_names)
+    return {path: (shape, list(islice(names, math.prod(shape)))) for path, shape in layout.parts}
 
 
 def _part_names(path: Path, size: int) -> Sequence[str]:

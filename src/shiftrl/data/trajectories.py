@@ -24,7 +24,7 @@ _COLUMNS = (
 
 
 @final
-@stored
+@stored("trajectories")
 @dataclass(init=False, eq=False, repr=False)
 class Trajectories:
     """One row per transition, in the environment's own units, each episode in order.
@@ -114,12 +114,18 @@ class Trajectories:
         ended = self.terminations | self.truncations | ~self.has_next
         return np.concatenate([[True], ended[:-1]])[: len(self)]
 
+    @property
+    def ages(self) -> np.ndarray:
+        """How many rows of its run come before each row."""
+        rows = np.arange(len(self))
+        return rows - np.maximum.accumulate(rows * self.episode_starts)
+
     def thinned(self, size: int) -> "Trajectories":
         """About `size` rows, in runs spread over the whole log, and any rare terminal rows."""
         if len(self) <= size:
             return self
         share = size / len(self)
-        kept = (np.arange(len(self)) // 50 * share) % 1 < share
+        kept = (np.arange(len(self)) // np.clip(size // 25, 50, 400) * share) % 1 < share
         return self[kept | self.terminations if self.terminations.sum() < size // 10 else kept]
 
     @staticmethod

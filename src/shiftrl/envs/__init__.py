@@ -2,8 +2,16 @@
 
 import gymnasium
 
+from shiftrl._errors import InputError
+
 FAMILIES: dict[str, str] = {}
 """The Gymnasium id of each built-in family, by the name that experiment files use."""
+
+
+def refuse_rendering(render_mode: str | None) -> None:
+    """Tools pass `render_mode=None` to every environment, whether or not it can draw."""
+    if render_mode is not None:
+        raise InputError(f"this environment does not render, but got render_mode={render_mode!r}")
 
 
 def _register(family: str, name: str, entry_point: str, horizon: int | None = None) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from shiftrl._errors import InputError
+from shiftrl.envs import refuse_rendering
 from shiftrl.envs.image_wrappers import AddNoise, Recolour, Rotate, Shrink
 
 COLOURS = {
@@ -124,8 +125,10 @@ def make(
     colour: str | Sequence[int] = "default",
     noise: float = 0.0,
     bonus: float = 0.0,
+    render_mode: str | None = None,
 ) -> gymnasium.Env:
     """A game turned clockwise by `orientation` degrees, with its area divided by `size`."""
+    refuse_rendering(render_mode)
     if isinstance(colour, str) and colour not in COLOURS:
         raise InputError(f"unknown colour {colour!r}; use {', '.join(COLOURS)} or three factors")
     if bonus and game != "pong":

@@ -6,12 +6,16 @@ from typing import Any
 import gymnasium
 
 from shiftrl._errors import InputError
+from shiftrl.envs import refuse_rendering
 
 
 class BanditEnv(gymnasium.Env):
     """One state, and an action per arm that pays 1 with that arm's chance. It never ends."""
 
-    def __init__(self, chances: Sequence[float] = (0.1, 0.5, 0.3)) -> None:
+    def __init__(
+        self, chances: Sequence[float] = (0.1, 0.5, 0.3), render_mode: str | None = None
+    ) -> None:
+        refuse_rendering(render_mode)
         if len(chances) == 0 or not all(0 <= chance <= 1 for chance in chances):
             raise InputError(f"chances must list a probability for each arm, not {chances}")
         self.chances = tuple(chances)

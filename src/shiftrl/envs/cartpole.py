@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from shiftrl._errors import InputError
 from shiftrl.data.dynamics import CompiledEnv, Dynamics
+from shiftrl.envs import refuse_rendering
 
 TIME_STEP = 0.02
 FORCE = 10.0
@@ -71,7 +72,9 @@ def make(
     gain: float = 1.0,
     drift: float = 0.0,
     distractors: int = 0,
+    render_mode: str | None = None,
 ) -> CompiledEnv:
+    refuse_rendering(render_mode)
     if cart_mass <= 0:
         raise InputError(f"cart_mass must be positive, got {cart_mass}")
     if distractors not in range(MAX_DISTRACTORS + 1):

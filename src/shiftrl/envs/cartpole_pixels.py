@@ -14,7 +14,7 @@ from scipy.special import ndtri
 from shiftrl._errors import InputError
 from shiftrl.data.dynamics import CompiledEnv, Dynamics
 from shiftrl.data.spaces import SMALLEST_IMAGE_SIDE
-from shiftrl.envs import cartpole
+from shiftrl.envs import cartpole, refuse_rendering
 from shiftrl.envs.cartpole import POSITION_LIMIT, Cartpole, State
 
 # The paper's scene, in its own 400 pixels, with heights from the bottom edge.
@@ -95,7 +95,9 @@ def make(
     noise: float | None = None,
     size: int = 32,
     grey: bool = False,
+    render_mode: str | None = None,
 ) -> CompiledEnv:
+    refuse_rendering(render_mode)
     if size not in range(SMALLEST_IMAGE_SIDE, LARGEST_SIZE + 1):
         raise InputError(f"size must be {SMALLEST_IMAGE_SIDE} to {LARGEST_SIZE}, got {size}")
     if noise is not None and not noise >= 0:

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from shiftrl.data.dynamics import CompiledEnv, Dynamics
+from shiftrl.envs import refuse_rendering
 from shiftrl.envs.moving_goal import WALL, MovingGoal, State
 
 
@@ -33,7 +34,8 @@ class FalseClue(Dynamics):
         return jnp.append(state, self.shade)
 
 
-def make(shade: float = 0.0, bonus: float = 0.0) -> CompiledEnv:
+def make(shade: float = 0.0, bonus: float = 0.0, render_mode: str | None = None) -> CompiledEnv:
+    refuse_rendering(render_mode)
     bound = np.array([WALL, 2.5, np.inf], np.float32)
     return CompiledEnv(
         FalseClue(shade, bonus),

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from shiftrl.data.dynamics import CompiledEnv, Dynamics
+from shiftrl.envs import refuse_rendering
 
 WALL = 4.0
 
@@ -35,7 +36,8 @@ class MovingGoal(Dynamics):
         return state
 
 
-def make(goal: float = 0.0) -> CompiledEnv:
+def make(goal: float = 0.0, render_mode: str | None = None) -> CompiledEnv:
+    refuse_rendering(render_mode)
     bound = np.array([WALL, 2.5], np.float32)
     return CompiledEnv(
         MovingGoal(goal), spaces.Box(-bound, bound), spaces.Discrete(3), ("position", "velocity")

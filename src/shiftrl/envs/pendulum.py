@@ -10,6 +10,7 @@ from gymnasium import spaces
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from shiftrl.data.dynamics import CompiledEnv, Dynamics
+from shiftrl.envs import refuse_rendering
 
 TIME_STEP = 0.05
 GRAVITY = 10.0
@@ -46,7 +47,10 @@ class Pendulum(Dynamics):
         return jnp.stack([jnp.cos(angle), jnp.sin(angle), spin])
 
 
-def make(gain: float = 1.0, continuous: bool = False) -> CompiledEnv:
+def make(
+    gain: float = 1.0, continuous: bool = False, render_mode: str | None = None
+) -> CompiledEnv:
+    refuse_rendering(render_mode)
     bound = np.array([1, 1, MAX_SPEED], np.float32)
     return CompiledEnv(
         Pendulum(gain, continuous),

@@ -23,7 +23,7 @@ from shiftrl.methods import METHODS
 
 COMPONENTS = {
     "dqn": "shiftrl.control.dqn:DQN",
-    "miss-vae": "shiftrl.model.vision:MiSSVAE",
+    "miss-vae": "shiftrl.perception.vision:MiSSVAE",
     "pqn": "shiftrl.control.pqn:PQN",
     "sac": "shiftrl.control.sac:SAC",
 }

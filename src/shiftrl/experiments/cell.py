@@ -13,8 +13,8 @@ from shiftrl import _storage
 from shiftrl._errors import InputError
 from shiftrl._files import write_atomically
 from shiftrl._progress import track
-from shiftrl.control.checkpoints import kept_in
-from shiftrl.control.episodes import evaluate
+from shiftrl.control.checkpoints import Journal
+from shiftrl.control.evaluation import evaluate
 from shiftrl.data.domain import SimulatedDomain
 from shiftrl.data.spaces import Vectors
 from shiftrl.experiments.results import RECORD, Curve, Record, Score, policy_path
@@ -38,7 +38,7 @@ class Cell:
     episodes: int
 
     def __call__(self, draft: Path, checkpoints: Path) -> None:
-        with kept_in(checkpoints):
+        with Journal(checkpoints).in_use():
             self._run(draft)
 
     def _run(self, draft: Path) -> None:
@@ -67,17 +67,24 @@ class Cell:
         write_atomically(draft / RECORD, record.model_dump_json(indent=1))
 
     def _score(self, target: str, budget: int | None, draft: Path) -> Score:
-        domain = SimulatedDomain(self.targets[target], budget)
+        domain = SimulatedDomain(self.targets[target], budget, target)
         began = time.perf_counter()
         policy = self.method.adapt(domain)
         adapt_seconds = time.perf_counter() - began
         _save(policy, policy_path(draft, target, budget))
 
-        test = SimulatedDomain(self.targets[target])
-        returns = evaluate(policy, test, self.episodes, EVALUATION_SEEDS * (self.seed + 1))
+        test = SimulatedDomain(self.targets[target], name=target)
+        returns = evaluate(policy, test, self.episodes, EVALUATION_SEEDS * (self.seed + 1)).returns
         if not np.isfinite(returns).all():
             raise InputError(f"the returns in {target!r} are NaN or infinite")
-        findings = ("verdict", "reason", "value_at_risk", "change_factors", "uncertainty")
+        findings = (
+            "verdict",
+            "reason",
+            "expected_return",
+            "value_at_risk",
+            "change_factors",
+            "uncertainty",
+        )
         return Score(
             target=target,
             budget=budget,

@@ -19,7 +19,7 @@ from shiftrl.experiments.jobs import Job
 from shiftrl.experiments.lifelong import Spec, cell_name
 
 
-@_storage.stored
+@_storage.stored("played")
 @dataclass(frozen=True)
 class Played:
     """One agent's pass through one scenario.
@@ -33,7 +33,7 @@ class Played:
     refutation: lifelong.Refutation | None
 
 
-@_storage.stored
+@_storage.stored("truth")
 @dataclass(frozen=True)
 class Truth:
     """What one seed's tasks are really like. All but `width` is None if they have no tables."""

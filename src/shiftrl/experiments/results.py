@@ -34,6 +34,7 @@ class Score(BaseModel):
     adapt_seconds: float
     verdict: str | None = None
     reason: str | None = None
+    expected_return: tuple[float, float] | None = None
     value_at_risk: float | None = None
     change_factors: list[float] | None = None
     uncertainty: list[float] | None = None

@@ -15,7 +15,7 @@ _DAMAGED = "the agent's memory is damaged: it does not fit the size of its tasks
 ModelArrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
-@stored
+@stored("partial-model")
 @dataclass(frozen=True, eq=False)
 class PartialModel:
     """Rewards and transitions of the pairs with a positive `counts[s, a]`.
@@ -80,7 +80,7 @@ class PartialModel:
             raise InputError(_DAMAGED)
 
 
-@stored
+@stored("pool")
 @dataclass(frozen=True, eq=False)
 class Pool:
     """The samples of all earlier tasks, an entry per (pair, successor), sorted by pair.

@@ -15,7 +15,7 @@ from shiftrl.lifelong.bounds import Scale
 _LOG_ODDS = math.log(1000)
 
 
-@stored
+@stored("refutation")
 @dataclass(frozen=True)
 class Refutation:
     """Where the data showed a prior to be false: `at_least` exceeds the `stated` value."""

@@ -198,7 +198,7 @@ class Agent(ABC):
 
 
 @final
-@_storage.stored
+@_storage.stored("rmax")
 @dataclass(eq=False)
 class RMax(Agent):
     """RMax (Brafman and Tennenholtz, 2002), which starts every task from nothing."""

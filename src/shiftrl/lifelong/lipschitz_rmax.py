@@ -17,7 +17,7 @@ from shiftrl.lifelong.agent import Agent
 from shiftrl.lifelong.bounds import LipschitzBound, Scale, model_distance_bound
 
 
-@stored
+@stored("largest-q")
 @dataclass(eq=False)
 class LargestQ:
     """MaxQInit's memory: the largest final Q[s, a] of the tasks so far."""
@@ -33,7 +33,7 @@ class LargestQ:
         return self.q if (1 - p_min) ** self.tasks <= delta else math.inf
 
 
-@stored
+@stored("source")
 @dataclass(eq=False)
 class Source:
     """A remembered task.
@@ -52,7 +52,7 @@ class Source:
 
 
 @final
-@stored
+@stored("maxqinit")
 @dataclass(eq=False)
 class MaxQInit(Agent):
     """Starts from the largest Q seen at each pair, after enough tasks (Abel et al., 2018).
@@ -217,7 +217,7 @@ class _LipschitzAgent(Agent):
 
 
 @final
-@stored
+@stored("lrmax")
 @dataclass(eq=False)
 class LRMax(_LipschitzAgent):
     """Lipschitz RMax: unknown pairs are worth Û, the least Q̄ + Δ̂ over the remembered tasks.
@@ -234,7 +234,7 @@ class LRMax(_LipschitzAgent):
 
 
 @final
-@stored
+@stored("lrmaxqinit")
 @dataclass(eq=False)
 class LRMaxQInit(_LipschitzAgent):
     """The lower of `LRMax`'s and `MaxQInit`'s bounds. It takes `LRMax`'s settings."""

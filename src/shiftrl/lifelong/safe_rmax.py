@@ -18,7 +18,7 @@ _SMALL_POOL = 500
 
 
 @final
-@stored
+@stored("safe-rmax")
 @dataclass(eq=False)
 class SafeRMax(Agent):
     """RMax that borrows from earlier tasks what can happen at a pair, but not how often.

@@ -15,7 +15,7 @@ from shiftrl.lifelong.agent import Agent
 
 
 @final
-@stored
+@stored("signed-rmax")
 @dataclass(eq=False)
 class SignedRMax(Agent):
     """RMax that values an unknown pair at R̄ + `max_gain` + γ T̄·V, from the pooled earlier tasks.

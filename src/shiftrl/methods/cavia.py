@@ -6,7 +6,7 @@ policy gradient on φ alone. The outer step trains the shared weights through it
 
 import copy
 import math
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, final
 
@@ -29,8 +29,8 @@ from shiftrl.control.training import LearningCurve
 from shiftrl.data.domain import Domain, SimulatedDomain
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.methods.method import Method
-from shiftrl.methods.scouting import Scouting, require_positive, scout
-from shiftrl.methods.targets import Senses, allowance, shares, side_by_side
+from shiftrl.methods.targets import Preprocessor, allowance, shares, side_by_side
+from shiftrl.methods.warm_up import WarmUp, require_positive, warm_up_for
 
 HIDDEN = (64, 64)
 TASKS = 32
@@ -62,7 +62,7 @@ class Weights(NamedTuple):
 
 
 @final
-@stored
+@stored("cavia")
 @dataclass(kw_only=True, eq=False)
 class CAVIA(Method):
     """An inner batch is `fragments` episode beginnings of `fragment_length` steps each.
@@ -78,7 +78,7 @@ class CAVIA(Method):
     fragment_length: int = 10
     exploration: float = 1.0
     ridge: float = 3e-3
-    senses: Senses = field(init=False, repr=False)
+    preprocessor: Preprocessor = field(init=False, repr=False)
     actor: SoftmaxActor = field(init=False, repr=False)
 
     @property
@@ -97,29 +97,29 @@ class CAVIA(Method):
         )
         if not 0 <= self.exploration <= 1:
             raise InputError(f"exploration must be from 0 to 1, got {self.exploration}")
-        scouting = scout(self, sources)
-        self.senses = scouting.senses
-        self.actor, curve = self._meta_train(scouting)
-        self.curve = scouting.continued(curve)
+        warm_up = warm_up_for(self, sources)
+        self.preprocessor = warm_up.preprocessor
+        self.actor, curve = self._meta_train(warm_up)
+        self.curve = warm_up.continued(curve)
 
-    def _meta_train(self, scouting: Scouting) -> tuple[SoftmaxActor, LearningCurve]:
-        domains, senses, rows = scouting.domains, scouting.senses, self._batch_rows
+    def _meta_train(self, warm_up: WarmUp) -> tuple[SoftmaxActor, LearningCurve]:
+        domains, preprocessor, rows = warm_up.domains, warm_up.preprocessor, self._batch_rows
         tasks = MINIBATCHES * math.ceil(max(TASKS, len(domains)) / MINIBATCHES)
         owners = np.arange(tasks) % len(domains)
         labels = np.eye(len(domains), dtype=np.float32)[owners]
-        rng, inputs = np.random.default_rng(self.seed), senses.states + self.context_size
+        rng, inputs = np.random.default_rng(self.seed), preprocessor.states + self.context_size
         weights = Weights(
-            SoftmaxActor(MLP([inputs, *HIDDEN, senses.actions.count], rng)),
+            SoftmaxActor(MLP([inputs, *HIDDEN, preprocessor.actions.count], rng)),
             MLP([inputs + len(domains), *HIDDEN, 1], rng),
         )
         moments = jax.jit(start_adam)(weights)
         zeros: Any = np.zeros((tasks, self.context_size), np.float32)
-        each = max(1, round(scouting.left / (CHECKPOINTS * tasks * (2 * rows - self.fragments))))
+        each = max(1, round(warm_up.left / (CHECKPOINTS * tasks * (2 * rows - self.fragments))))
 
         with ExitStack() as stack:
             inner, outer, testing = (
                 stack.enter_context(
-                    closing(open_stream(some, senses.view, scouting.contexts(), tasks))
+                    open_stream(some, preprocessor.extractor, warm_up.contexts(), tasks)
                 )
                 for some in ([self._cut_short(one) for one in domains], domains, domains)
             )
@@ -131,12 +131,16 @@ class CAVIA(Method):
                     unadapted = Coded(weights.actor, zeros, self.exploration)
                     inner_run, before = inner.rollout(inner_run, unadapted, keys[0], rows)
                     batches, contexts = _adapt_each(
-                        weights.actor, before, senses.reward_scale, self.inner_rate, self.ridge
+                        weights.actor,
+                        before,
+                        preprocessor.reward_scale,
+                        self.inner_rate,
+                        self.ridge,
                     )
                     adapted = Coded(weights.actor, contexts)
                     outer_run, after = outer.rollout(outer_run, adapted, keys[1], rows)
                     rate = self.learning_rate * (1 - 0.95 * iteration / (CHECKPOINTS * each))
-                    gathered = batches, contexts, labels, after, senses.reward_scale
+                    gathered = batches, contexts, labels, after, preprocessor.reward_scale
                     weights, moments = _outer_step(
                         weights, moments, *gathered, self.inner_rate, rate, keys[2]
                     )
@@ -146,7 +150,7 @@ class CAVIA(Method):
                 if not np.isfinite(contexts).all():
                     raise DivergedError("meta-training diverged: its weights are no longer finite")
                 greedy = Coded(adapted.actor, contexts, temperature=0.0)
-                scores, lengths = play(testing, greedy, self.seed + 5)
+                scores, lengths, _ = play(testing, greedy, self.seed + 5)
                 charge(domains, lengths)
                 returns.append(np.bincount(owners, scores) / np.bincount(owners))
                 spent.append(steps.sum())
@@ -160,30 +164,37 @@ class CAVIA(Method):
         return short
 
     def _adapt(self, target: Domain) -> Policy:
-        senses = self.senses
+        preprocessor = self.preprocessor
         if isinstance(target, SimulatedDomain):
-            zero = senses.context(None, np.zeros(self.context_size))
-            unadapted, total = senses.policy(senses.view, zero, self.actor), allowance(target)
+            zero = preprocessor.context(None, np.zeros(self.context_size))
+            unadapted, total = (
+                preprocessor.policy(preprocessor.extractor, zero, self.actor),
+                allowance(target),
+            )
             lengths = shares(total, math.ceil(total / self.fragment_length))
             data = Trajectories.concatenate(
                 [
-                    senses.explore(target, unadapted, self.exploration, length, self.seed, index)
+                    preprocessor.explore(
+                        target, unadapted, self.exploration, length, self.seed, index
+                    )
                     for index, length in enumerate(lengths)
                 ]
             )
         else:
-            data = senses.read(target, self.seed)
+            data = preprocessor.read(target, self.seed)
 
         # More data than one inner batch give the mean gradient of several.
-        context = senses.context(data)
-        seen = senses.relive(data, senses.view, context, self._batch_rows)
+        context = preprocessor.context(data)
+        seen = preprocessor.relive(data, preprocessor.extractor, context, self._batch_rows)
         steps = [
-            _adapt_each(self.actor, part, senses.reward_scale, self.inner_rate, self.ridge)[1]
+            _adapt_each(self.actor, part, preprocessor.reward_scale, self.inner_rate, self.ridge)[1]
             for part in side_by_side(seen, TASKS, np.arange(seen.valid.shape[1]))
         ]
         counts = seen.valid.sum(0)
         adapted = np.average(np.concatenate(steps)[: len(counts)], 0, counts).astype(np.float32)
-        return senses.policy(senses.view, replace(context, change_factors=adapted), self.actor)
+        return preprocessor.policy(
+            preprocessor.extractor, replace(context, change_factors=adapted), self.actor
+        )
 
 
 def inner_step(actor: SoftmaxActor, batch: Batch, rate: Array | float) -> Float[Array, " context"]:

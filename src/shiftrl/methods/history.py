@@ -10,12 +10,12 @@ from shiftrl.control.policy import Policy
 from shiftrl.control.training import train
 from shiftrl.data.domain import Domain
 from shiftrl.methods.method import Method
-from shiftrl.methods.recall import RecallView
-from shiftrl.methods.scouting import require_positive, scout
+from shiftrl.methods.recall import RecentTransitions
+from shiftrl.methods.warm_up import require_positive, warm_up_for
 
 
 @final
-@stored
+@stored("history")
 @dataclass(kw_only=True, eq=False)
 class History(Method):
     """Reads the last `window` transitions of its episode, and draws nothing from the target.
@@ -29,19 +29,19 @@ class History(Method):
 
     def _fit(self, sources: dict[str, Domain]) -> None:
         require_positive(self, "window")
-        scouting = scout(self, sources, self.learner, pooled=True)
-        senses, view = scouting.senses, RecallView.of(scouting, self.window)
+        warm_up = warm_up_for(self, sources, self.learner, pooled=True)
+        preprocessor, extractor = warm_up.preprocessor, RecentTransitions.of(warm_up, self.window)
         trained = train(
             self.learner or DQN(learning_rate=2e-3),
-            scouting.domains,
-            view,
-            scouting.contexts(),
-            senses.reward_scale,
-            steps=scouting.left,
+            warm_up.domains,
+            extractor,
+            warm_up.contexts(),
+            preprocessor.reward_scale,
+            steps=warm_up.left,
             seed=self.seed + 3,
         )
-        self.policy = senses.policy(view, senses.context(), trained.network)
-        self.curve = scouting.continued(trained.curve)
+        self.policy = preprocessor.policy(extractor, preprocessor.context(), trained.network)
+        self.curve = warm_up.continued(trained.curve)
 
     def _adapt(self, target: Domain) -> Policy:
         return self.policy

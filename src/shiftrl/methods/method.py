@@ -1,14 +1,19 @@
 """The protocol that every transfer method follows."""
 
 import os
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar, Self
 
 from shiftrl import _storage
-from shiftrl._errors import InputError
+from shiftrl._compilation import single_precision
+from shiftrl._errors import DivergedError, InputError
 from shiftrl._progress import shown_on_terminal
+from shiftrl.control import checkpoints
 from shiftrl.control.policy import Policy
 from shiftrl.control.training import LearningCurve
 from shiftrl.data.domain import (
@@ -20,7 +25,7 @@ from shiftrl.data.domain import (
     simulated,
 )
 from shiftrl.data.spaces import Interface
-from shiftrl.model.perception import PerceptionLearner
+from shiftrl.perception.base import PerceptionLearner
 
 
 @dataclass(kw_only=True, eq=False)
@@ -28,7 +33,7 @@ class Method(ABC):
     """Learn from source domains with `fit`, then get a policy for a new one with `adapt`.
 
     `steps` is the number of training steps over all sources together; None leaves it to the
-    learner. `perception` says how to learn states from images; None picks the default.
+    method. `perception` says how to learn states from observations; None picks the default.
     """
 
     trains_on_target: ClassVar[bool] = False
@@ -40,19 +45,37 @@ class Method(ABC):
     interface: Interface = field(init=False, repr=False)
     curve: LearningCurve | None = field(default=None, init=False, repr=False)
 
-    def fit(self, sources: Mapping[str, DomainLike]) -> Self:
-        """Learn from named domains: functions that make an environment, or logs beside them."""
+    # Not a field: unfinished work is not saved with the method.
+    _unfinished = None  # type: checkpoints.Journal | None
+
+    @single_precision
+    def fit(
+        self,
+        sources: Mapping[str, DomainLike],
+        *,
+        state_names: Sequence[str] | None = None,
+        resume: str | os.PathLike[str] | None = None,
+    ) -> Self:
+        """Learn from named domains: functions that make an environment, or logs beside them.
+
+        `state_names` replace the environments' own. After an error or an interrupt, calling `fit`
+        again goes on from the last checkpoint. So does another process, given as `resume` the
+        folder that the error names.
+        """
         if self.seed < 0:
             raise InputError(f"seed must not be negative, got {self.seed}")
         if self.steps is not None and self.steps < 1:
             raise InputError(f"steps must be at least 1, got {self.steps}")
         domains = as_sources(sources)
-        interface = next(iter(simulated(domains).values())).interface
-        with shown_on_terminal():
+        first = next(iter(simulated(domains).values()))
+        if state_names is not None:
+            first.interface = first.interface.named(state_names)
+        with self._resumable(f"fit to {list(domains)} with {first.interface}", resume):
             self._fit(domains)
-        self.interface = interface
+        self.interface = first.interface
         return self
 
+    @single_precision
     def adapt(self, target: DomainLike) -> Policy:
         """A policy for a new domain, given its log or a function that makes its environment."""
         domain = self._as_target(target)
@@ -76,9 +99,41 @@ class Method(ABC):
     def _as_target(self, target: DomainLike) -> Domain:
         self._require_fitted()
         domain = as_domain(target)
-        if isinstance(domain, SimulatedDomain) and not self.interface.matches(domain.interface):
-            raise InputError(
-                f"the target's spaces do not match: the sources have {self.interface}, "
-                f"but the target has {domain.interface}"
-            )
+        if isinstance(domain, SimulatedDomain):
+            domain.name = domain.name or "target"
+            domain.adopt(self.interface, "the agent")
         return domain
+
+    @contextmanager
+    def _resumable(self, work: str, folder: str | os.PathLike[str] | None = None) -> Iterator[None]:
+        """Show the progress of the enclosed `work`, and keep what is done of it if it stops."""
+        if checkpoints.current() is not None:  # The caller keeps a journal.
+            yield
+            return
+        task = f"{self!r}: {work}"
+        journal = checkpoints.Journal(Path(folder).expanduser() if folder else None)
+        if folder and (kept := journal.take()[1]) != task:
+            raise InputError(f"{folder} holds {kept or 'no unfinished work'}, not {task}")
+        if not folder and self._unfinished and self._unfinished.entries[0] == task:
+            journal = self._unfinished
+        try:
+            with shown_on_terminal(), journal.in_use():
+                journal.keep(journal.take()[0], task)
+                yield
+        except (Exception, KeyboardInterrupt) as error:
+            if len(journal.entries) > 1 and not isinstance(error, DivergedError):
+                self._unfinished = journal
+                error.add_note(
+                    "The work so far is kept: the same call on this agent goes on from it."
+                )
+                if work.startswith("fit"):
+                    _save_unfinished(journal, error)
+            raise
+        self._unfinished = None
+
+
+def _save_unfinished(journal: checkpoints.Journal, error: BaseException) -> None:
+    with suppress(OSError):  # A full disk must not hide the error itself.
+        journal.folder = journal.folder or Path(tempfile.mkdtemp(prefix="shiftrl-unfinished-"))
+        journal.flush()
+        error.add_note(f"In another process, call `fit(sources, resume={str(journal.folder)!r})`.")

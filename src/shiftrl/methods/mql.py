@@ -29,9 +29,9 @@ from shiftrl.control.streams import Experience
 from shiftrl.control.training import train
 from shiftrl.data.domain import Domain, SimulatedDomain
 from shiftrl.methods.method import Method
-from shiftrl.methods.recall import RecallView
-from shiftrl.methods.scouting import require_positive, scout
-from shiftrl.methods.targets import Senses, allowance
+from shiftrl.methods.recall import RecentTransitions
+from shiftrl.methods.targets import Preprocessor, allowance
+from shiftrl.methods.warm_up import require_positive, warm_up_for
 
 LEARNER = DQN(updates=6, learning_rate=2e-3)
 KEPT_ROWS = 8_000
@@ -43,7 +43,7 @@ LARGEST_ODDS = 2.0
 
 
 @final
-@stored
+@stored("recurrent-body")
 class RecurrentBody(Body):
     """A GRU sums up the window of transitions, and an MLP reads that beside the state."""
 
@@ -99,7 +99,7 @@ def propensity(
 
 
 @final
-@stored
+@stored("mql")
 @dataclass(kw_only=True, eq=False)
 class MQL(Method):
     """The context sums up the last `window` transitions in `context_size` numbers.
@@ -112,8 +112,8 @@ class MQL(Method):
     adaptation_rate: float = 1e-4
     replay_updates: int = 100
     learner: DQN | None = None
-    senses: Senses = field(init=False, repr=False)
-    view: RecallView = field(init=False, repr=False)
+    preprocessor: Preprocessor = field(init=False, repr=False)
+    extractor: RecentTransitions = field(init=False, repr=False)
     network: QNetwork = field(init=False, repr=False)
     replay: tuple[Any, ...] = field(init=False, repr=False)
 
@@ -124,41 +124,50 @@ class MQL(Method):
             raise InputError(
                 f"MQL needs a replay, so its learner must be DQN, not {type(learner).__name__}"
             )
-        scouting = scout(self, sources, self.learner)
-        self.senses, self.view = scouting.senses, RecallView.of(scouting, self.window)
-        states, size, rng = self.senses.states, self.context_size, np.random.default_rng(self.seed)
+        warm_up = warm_up_for(self, sources, self.learner)
+        self.preprocessor, self.extractor = (
+            warm_up.preprocessor,
+            RecentTransitions.of(warm_up, self.window),
+        )
+        states, size, rng = (
+            self.preprocessor.states,
+            self.context_size,
+            np.random.default_rng(self.seed),
+        )
         body = RecurrentBody(
-            MLP([self.view.width, 3 * size], rng),
+            MLP([self.extractor.width, 3 * size], rng),
             MLP([size, 3 * size], rng),
-            MLP([states + size, *learner.hidden, 1 + self.senses.actions.count], rng),
+            MLP([states + size, *learner.hidden, 1 + self.preprocessor.actions.count], rng),
             self.window,
         )
         trained = train(
             learner,
-            scouting.domains,
-            self.view,
-            scouting.contexts(),
-            self.senses.reward_scale,
-            steps=scouting.left,
+            warm_up.domains,
+            self.extractor,
+            warm_up.contexts(),
+            self.preprocessor.reward_scale,
+            steps=warm_up.left,
             seed=self.seed + 3,
             network=QNetwork(body),
         )
         assert isinstance(trained.network, QNetwork)
-        self.network, self.curve = trained.network, scouting.continued(trained.curve)
+        self.network, self.curve = trained.network, warm_up.continued(trained.curve)
         *_, replay = trained.state.rest
         kept = rng.permutation(min(int(replay.added), replay.capacity))[:KEPT_ROWS]
         self.replay = tuple(np.asarray(column)[kept] for column in replay.rows)
 
     def _adapt(self, target: Domain) -> Policy:
-        senses, learner = self.senses, self.learner or LEARNER
+        preprocessor, learner = self.preprocessor, self.learner or LEARNER
         if isinstance(target, SimulatedDomain):
-            unadapted = senses.policy(self.view, senses.context(), self.network)
-            data = senses.explore(target, unadapted, EXPLORATION, allowance(target), self.seed)
+            unadapted = preprocessor.policy(self.extractor, preprocessor.context(), self.network)
+            data = preprocessor.explore(
+                target, unadapted, EXPLORATION, allowance(target), self.seed
+            )
         else:
-            data = senses.read(target, self.seed)
-        context = senses.context(data)
-        seen = senses.relive(data, self.view, context, learner.rollout_length)
-        rows, valid = jax.device_get(_rows(learner, seen, senses.reward_scale))
+            data = preprocessor.read(target, self.seed)
+        context = preprocessor.context(data)
+        seen = preprocessor.relive(data, self.extractor, context, learner.rollout_length)
+        rows, valid = jax.device_get(_rows(learner, seen, preprocessor.reward_scale))
         new, old = jax.tree.map(lambda column: column[valid], rows), Transitions(*self.replay)
 
         odds, effective_sample_size = propensity(self._contexts(old), self._contexts(new))
@@ -175,7 +184,7 @@ class MQL(Method):
                 state = _proximal_step(
                     learner, state, self.network, *batch, pull, self.adaptation_rate
                 )
-        return senses.policy(self.view, context, state[0])
+        return preprocessor.policy(self.extractor, context, state[0])
 
     def _contexts(self, rows: Transitions) -> np.ndarray:
         return np.asarray(_contexts(self.network.body, rows.features))

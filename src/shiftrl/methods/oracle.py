@@ -7,16 +7,16 @@ from shiftrl._storage import stored
 from shiftrl.control.learner import Learner
 from shiftrl.control.policy import Policy
 from shiftrl.data.domain import Domain, simulated
+from shiftrl.methods.dataset import gather
 from shiftrl.methods.method import Method
-from shiftrl.methods.rounds import train_blind
-from shiftrl.methods.survey import survey
+from shiftrl.methods.trainer import Trainer
 
 
 @final
-@stored
+@stored("oracle")
 @dataclass(kw_only=True, eq=False)
 class Oracle(Method):
-    """Spends on each target all the steps that other methods spend on the sources together."""
+    """Trains in each target as the other methods do in all the sources together."""
 
     trains_on_target: ClassVar[bool] = True
 
@@ -27,7 +27,6 @@ class Oracle(Method):
 
     def _adapt(self, target: Domain) -> Policy:
         domains = {"target": target}
-        seen = survey(domains, self.perception, self.seed)
-        done = train_blind(simulated(domains), self.learner, seen, self.steps, self.seed)
-        self.curve = done.trained.curve
-        return done.policy()
+        trainer = Trainer(simulated(domains), self.learner, self.steps, self.seed)
+        policy, self.curve = trainer.blind(gather(domains, self.perception, self.seed))
+        return policy

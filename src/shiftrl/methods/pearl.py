@@ -27,10 +27,10 @@ from shiftrl.data.domain import Domain, SimulatedDomain
 from shiftrl.data.spaces import Actions
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.methods.method import Method
-from shiftrl.methods.recall import RecallView
-from shiftrl.methods.scouting import require_positive, scout
-from shiftrl.methods.survey import Context
-from shiftrl.methods.targets import Senses, allowance, shares
+from shiftrl.methods.recall import RecentTransitions
+from shiftrl.methods.targets import Preprocessor, allowance, shares
+from shiftrl.methods.warm_up import require_positive, warm_up_for
+from shiftrl.perception.features import Context
 
 HIDDEN = (64, 64)
 TASKS = 8
@@ -121,7 +121,7 @@ class MetaSAC(Learner):
     def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> Adapted:
         inputs = self.states + self.code_size
         width = _transitions(np.zeros((2, features)), self.states + 1).size
-        first, second = (QNetwork.new(inputs, HIDDEN, actions.count, rng) for _ in range(2))
+        first, second = (QNetwork.new(inputs, HIDDEN, (actions.count,), rng) for _ in range(2))
         weights = Weights(
             SoftmaxActor(MLP([inputs, *HIDDEN, actions.count], rng)),
             MLP([width, *HIDDEN, 2 * self.code_size], rng),
@@ -240,7 +240,7 @@ class MetaSAC(Learner):
 
 
 @final
-@stored
+@stored("pearl")
 @dataclass(kw_only=True, eq=False)
 class PEARL(Method):
     """In a target it draws a new code from the posterior after every `fragment_length` steps."""
@@ -249,70 +249,81 @@ class PEARL(Method):
     kl_weight: float = 1e-3
     learning_rate: float = 2e-3
     fragment_length: int = 10
-    senses: Senses = field(init=False, repr=False)
-    recall: RecallView = field(init=False, repr=False)
+    preprocessor: Preprocessor = field(init=False, repr=False)
+    recall: RecentTransitions = field(init=False, repr=False)
     actor: SoftmaxActor = field(init=False, repr=False)
     encoder: MLP = field(init=False, repr=False)
 
     def _fit(self, sources: dict[str, Domain]) -> None:
         require_positive(self, "code_size", "kl_weight", "learning_rate", "fragment_length")
-        scouting = scout(self, sources)
-        self.senses, self.recall = scouting.senses, RecallView.of(scouting, window=1)
-        count = len(scouting.domains)
+        warm_up = warm_up_for(self, sources)
+        self.preprocessor, self.recall = (
+            warm_up.preprocessor,
+            RecentTransitions.of(warm_up, window=1),
+        )
+        count = len(warm_up.domains)
         copies = max(2, round(Learner.envs / count))
         learner = MetaSAC(
             envs=copies * count,
             explorers=max(1, copies // 4) * count,
             domains=count,
-            states=self.senses.states,
+            states=self.preprocessor.states,
             code_size=self.code_size,
             kl_weight=self.kl_weight,
             learning_rate=self.learning_rate,
         )
         trained = train(
             learner,
-            scouting.domains,
+            warm_up.domains,
             self.recall,
-            scouting.contexts(np.arange(count)[:, None]),
-            self.senses.reward_scale,
-            steps=scouting.left,
+            warm_up.contexts(np.arange(count)[:, None]),
+            self.preprocessor.reward_scale,
+            steps=warm_up.left,
             seed=self.seed + 3,
         )
         best: Any = trained.network
         self.actor, self.encoder = best.weights.actor, best.weights.encoder
-        self.curve = scouting.continued(trained.curve)
+        self.curve = warm_up.continued(trained.curve)
 
     def infer(self, data: Trajectories) -> Gaussian:
         """The posterior over the code of the domain that `data` came from."""
-        return self._belief([self._encode(data, self.senses.context(data))])
+        return self._belief([self._encode(data, self.preprocessor.context(data))])
 
     def _adapt(self, target: Domain) -> Policy:
-        senses = self.senses
+        preprocessor = self.preprocessor
         if isinstance(target, SimulatedDomain):
             data = self._explore(target)
         else:
-            data = senses.read(target, self.seed)
-        context = senses.context(data)
+            data = preprocessor.read(target, self.seed)
+        context = preprocessor.context(data)
         belief = self._belief([self._encode(data, context)])
-        return senses.policy(senses.view, replace(context, change_factors=belief.mean), self.actor)
+        return preprocessor.policy(
+            preprocessor.extractor, replace(context, change_factors=belief.mean), self.actor
+        )
 
     def _explore(self, target: SimulatedDomain) -> Trajectories:
         """Posterior sampling: act on a code, update the posterior, and draw another."""
-        senses, rng, total = self.senses, np.random.default_rng(self.seed), allowance(target)
+        preprocessor, rng, total = (
+            self.preprocessor,
+            np.random.default_rng(self.seed),
+            allowance(target),
+        )
         rounds = min(math.ceil(total / self.fragment_length), MOST_ROUNDS)
         mean, variance, parts, factors = np.zeros(self.code_size), np.ones(self.code_size), [], []
         for index, length in enumerate(shares(total, rounds)):
-            context = senses.context(None, rng.normal(mean, np.sqrt(variance)))
-            policy = senses.policy(senses.view, context, self.actor)
-            parts.append(senses.explore(target, policy, EXPLORATION, length, self.seed, index))
-            factors.append(self._encode(parts[-1], senses.context()))
+            context = preprocessor.context(None, rng.normal(mean, np.sqrt(variance)))
+            policy = preprocessor.policy(preprocessor.extractor, context, self.actor)
+            parts.append(
+                preprocessor.explore(target, policy, EXPLORATION, length, self.seed, index)
+            )
+            factors.append(self._encode(parts[-1], preprocessor.context()))
             mean, variance = self._belief(factors)
         return Trajectories.concatenate(parts)
 
     def _encode(self, data: Trajectories, context: Context) -> Gaussian:
         """The product of the factors in each stretch of `data`."""
-        seen = self.senses.relive(data, self.recall, context, LARGEST_CONTEXT)
-        transitions = _transitions(seen.features, self.senses.states)
+        seen = self.preprocessor.relive(data, self.recall, context, LARGEST_CONTEXT)
+        transitions = _transitions(seen.features, self.preprocessor.states)
         stretches = [
             _posterior(self.encoder, transitions[:, index], seen.valid[:, index])
             for index in range(seen.valid.shape[1])

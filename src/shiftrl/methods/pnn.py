@@ -1,10 +1,10 @@
 """Progressive neural networks (Rusu et al., 2016).
 
 Each task gets a column of its own. Earlier columns are frozen, and every layer of a new column
-also reads their previous layer. The frozen columns live in the view, where no gradient reaches.
+also reads their previous layer. The frozen columns live in the extractor, which no gradient
+reaches.
 """
 
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, final
@@ -19,6 +19,7 @@ from shiftrl._errors import DivergedError
 from shiftrl._storage import stored
 from shiftrl.control.dqn import DQN
 from shiftrl.control.episodes import key_of
+from shiftrl.control.features import FeatureExtractor, Step
 from shiftrl.control.learner import LearnerState
 from shiftrl.control.networks import MLP, Body, Features, QNetwork
 from shiftrl.control.policy import Policy
@@ -26,25 +27,25 @@ from shiftrl.control.pqn import PQN
 from shiftrl.control.q_learning import QLearner
 from shiftrl.control.streams import Experience, charge, open_stream
 from shiftrl.control.training import learn_from, start_learning, train
-from shiftrl.control.views import Step, View
 from shiftrl.data.domain import DEFAULT_BUDGET, Domain, SimulatedDomain
 from shiftrl.methods.method import Method
-from shiftrl.methods.scouting import require_positive, scout
-from shiftrl.methods.survey import Context, StateView
-from shiftrl.methods.targets import Senses, allowance, side_by_side
+from shiftrl.methods.targets import Preprocessor, allowance, side_by_side
+from shiftrl.methods.warm_up import require_positive, warm_up_for
+from shiftrl.perception.features import Context, StateFeatures
 
 WIDTH = 64
 ADAPTER_WIDTH = 16
-LATERAL_GAIN = 0.25
-"""Hundreds of frozen units feed the output. At full weight, each Adam step would jolt it."""
 
 TARGET_LEARNER = DQN(envs=8, capacity=20_000, batch_size=64, updates=16)
 
 
 @final
-@stored
+@stored("column")
 class Column(Body):
-    """Two hidden layers and a head. It reads a state, then both layers of all frozen columns."""
+    """Two hidden layers and a head. It reads a state, then both layers of all frozen columns.
+
+    Hundreds of frozen units feed the output. Without `lateral_gain`, each Adam step would jolt it.
+    """
 
     first: MLP
     second: MLP
@@ -53,22 +54,22 @@ class Column(Body):
     adapter_in: Float[Array, "frozen adapter"]
     adapter_out: MLP
     lateral: Float[Array, "frozen outputs"]
+    lateral_gain: float = eqx.field(static=True, default=0.25)
 
     @classmethod
-    def new(cls, senses: Senses, slots: int, filled: int, rng: np.random.Generator) -> "Column":
+    def new(
+        cls, preprocessor: Preprocessor, slots: int, filled: int, rng: np.random.Generator
+    ) -> "Column":
         """A column that reads the first `filled` columns. Its weights on the others stay zero."""
-        outputs = 1 + senses.actions.count
+        outputs = 1 + preprocessor.actions.count
         adapter: Any = np.zeros((slots * WIDTH, ADAPTER_WIDTH), np.float32)
         read = filled * WIDTH
         adapter[:read] = rng.uniform(-1, 1, (read, ADAPTER_WIDTH)) / max(read, 1) ** 0.5
         gain: Any = np.ones((), np.float32)
         lateral: Any = np.zeros((slots * WIDTH, outputs), np.float32)
-        first, second, head, adapter_out = (
-            MLP(sizes, rng)
-            for sizes in [
-                (senses.states, WIDTH), (WIDTH, WIDTH), (WIDTH, outputs), (ADAPTER_WIDTH, WIDTH)
-            ]
-        )  # fmt: skip
+        shapes = (preprocessor.states, WIDTH), (WIDTH, WIDTH), (WIDTH, outputs)
+        first, second, head = (MLP(sizes, rng) for sizes in shapes)
+        adapter_out = MLP((ADAPTER_WIDTH, WIDTH), rng)
         return cls(first, second, head, gain, adapter, adapter_out, lateral)
 
     def lower(self, states: Array) -> Array:
@@ -84,15 +85,15 @@ class Column(Body):
             inputs, inputs.shape[-1] - np.array([2 * frozen, frozen]), -1
         )
         own = self.head(self.upper(self.lower(states), frozen_lower))
-        return own + LATERAL_GAIN * (frozen_upper @ self.lateral)
+        return own + self.lateral_gain * (frozen_upper @ self.lateral)
 
 
 @final
-@stored
-class FrozenColumns(View):
+@stored("frozen-columns")
+class FrozenColumns(FeatureExtractor):
     """The state, then both hidden layers of every column. A column of zeros is not yet filled."""
 
-    present: StateView
+    present: StateFeatures
     stacked: Column
 
     def __len__(self) -> int:
@@ -118,7 +119,7 @@ class FrozenColumns(View):
 
 
 @final
-@stored
+@stored("pnn")
 @dataclass(kw_only=True, eq=False)
 class PNN(Method):
     """Trains the sources' columns in turn, and a new column in each target.
@@ -129,35 +130,35 @@ class PNN(Method):
     most_columns: int = 8
     adaptation_rate: float = 1e-3
     learner: QLearner | None = None
-    senses: Senses = field(init=False, repr=False)
+    preprocessor: Preprocessor = field(init=False, repr=False)
     columns: FrozenColumns = field(init=False, repr=False)
 
     def _fit(self, sources: dict[str, Domain]) -> None:
         require_positive(self, "most_columns", "adaptation_rate")
-        scouting = scout(self, sources, self.learner)
-        senses, rng = scouting.senses, np.random.default_rng(self.seed)
-        count = min(len(scouting.domains), self.most_columns)
-        shapes = Column.new(senses, count, 0, rng)
+        warm_up = warm_up_for(self, sources, self.learner)
+        preprocessor, rng = warm_up.preprocessor, np.random.default_rng(self.seed)
+        count = min(len(warm_up.domains), self.most_columns)
+        shapes = Column.new(preprocessor, count, 0, rng)
         empty = jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), np.float32), shapes)
-        columns = FrozenColumns(senses.view, empty)
-        for index, group in enumerate(np.array_split(np.arange(len(scouting.domains)), count)):
+        columns = FrozenColumns(preprocessor.extractor, empty)
+        for index, group in enumerate(np.array_split(np.arange(len(warm_up.domains)), count)):
             trained = train(
                 self.learner or PQN(),
-                [scouting.domains[member] for member in group],
+                [warm_up.domains[member] for member in group],
                 columns,
-                jax.tree.map(partial(np.take, indices=group, axis=0), scouting.contexts()),
-                senses.reward_scale,
-                steps=max(1, scouting.left // count),
+                jax.tree.map(partial(np.take, indices=group, axis=0), warm_up.contexts()),
+                preprocessor.reward_scale,
+                steps=max(1, warm_up.left // count),
                 seed=self.seed + 3 + index,
-                network=QNetwork(Column.new(senses, count, index, rng)),
+                network=QNetwork(Column.new(preprocessor, count, index, rng)),
                 checkpoints=2,
             )
             assert isinstance(trained.network, QNetwork)
             columns = columns.holding(index, trained.network.body)
-        self.senses, self.columns = senses, columns
+        self.preprocessor, self.columns = preprocessor, columns
 
     def _adapt(self, target: Domain) -> Policy:
-        senses, sources = self.senses, self.learner or PQN()
+        preprocessor, sources = self.preprocessor, self.learner or PQN()
         learner = replace(
             TARGET_LEARNER,
             learning_rate=self.adaptation_rate,
@@ -168,14 +169,14 @@ class PNN(Method):
         if isinstance(target, SimulatedDomain):
             data = target.collect(min(total, DEFAULT_BUDGET), self.seed)
         else:
-            data = senses.read(target, self.seed)
-        context = senses.context(data)
-        seen = senses.relive(data, self.columns, context, learner.rollout_length)
+            data = preprocessor.read(target, self.seed)
+        context = preprocessor.context(data)
+        seen = preprocessor.relive(data, self.columns, context, learner.rollout_length)
         rng = np.random.default_rng(self.seed)
         parts = side_by_side(seen, learner.envs, rng.permutation(seen.valid.shape[1]))
 
         network = QNetwork(self._new_column(rng))
-        state = start_learning(learner, network, seen.features.shape[-1], senses.actions)
+        state = start_learning(learner, network, seen.features.shape[-1], preprocessor.actions)
         each = learner.envs * learner.rollout_length
         rollouts = (total - len(data)) // each if isinstance(target, SimulatedDomain) else 0
         schedule = np.linspace(0, 1, len(parts) + rollouts + 1, dtype=np.float32)[1:]
@@ -183,33 +184,33 @@ class PNN(Method):
         def learn(state: LearnerState, experience: Experience, index: int) -> LearnerState:
             key = key_of(self.seed, index, 0)
             return learn_from(
-                learner, state, [experience], senses.reward_scale, schedule[index], key
+                learner, state, [experience], preprocessor.reward_scale, schedule[index], key
             )
 
         for index, part in enumerate(parts):
             state = learn(state, part, index)
         if isinstance(target, SimulatedDomain) and rollouts:
             contexts = jax.tree.map(lambda leaf: np.asarray(leaf)[None], context)
-            with closing(open_stream([target], self.columns, contexts, learner.envs)) as stream:
+            with open_stream([target], self.columns, contexts, learner.envs) as stream:
                 run = stream.start(self.seed + 1, staggered=True)
                 for index in range(len(parts), len(schedule)):
-                    behaviour = learner.behaviour(state, senses.actions, schedule[index])
+                    behaviour = learner.behaviour(state, preprocessor.actions, schedule[index])
                     key = key_of(self.seed, index, 1)
                     run, experience = stream.rollout(run, behaviour, key, learner.rollout_length)
                     charge([target], np.asarray(experience.valid).sum(0))
                     state = learn(state, experience, index)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.network)):
             raise DivergedError("the target's column diverged: its weights are no longer finite")
-        return senses.policy(self.columns, context, state.network)
+        return preprocessor.policy(self.columns, context, state.network)
 
     def _new_column(self, rng: np.random.Generator) -> Column:
         """A column whose lateral weights make it start as the mean of the frozen ones."""
         count, frozen = len(self.columns), self.columns.stacked
         (heads,), (biases,) = frozen.head.weights, frozen.head.biases
-        lateral = (frozen.lateral.sum(0) + np.concatenate(heads) / LATERAL_GAIN) / count
+        lateral = (frozen.lateral.sum(0) + np.concatenate(heads) / frozen.lateral_gain) / count
         return eqx.tree_at(
             lambda column: (column.lateral, column.head.weights[0], column.head.biases[0]),
-            Column.new(self.senses, count, count, rng),
+            Column.new(self.preprocessor, count, count, rng),
             (lateral, np.zeros_like(heads[0]), biases.mean(0)),
         )
 

@@ -7,13 +7,13 @@ from shiftrl._storage import stored
 from shiftrl.control.learner import Learner
 from shiftrl.control.policy import Policy
 from shiftrl.data.domain import Domain, simulated
+from shiftrl.methods.dataset import gather
 from shiftrl.methods.method import Method
-from shiftrl.methods.rounds import train_blind
-from shiftrl.methods.survey import survey
+from shiftrl.methods.trainer import Trainer
 
 
 @final
-@stored
+@stored("pooled")
 @dataclass(kw_only=True, eq=False)
 class Pooled(Method):
     """Trains on all sources together with no change factors, and draws nothing from the target."""
@@ -22,9 +22,10 @@ class Pooled(Method):
     policy: Policy = field(init=False, repr=False)
 
     def _fit(self, sources: dict[str, Domain]) -> None:
-        seen = survey(sources, self.perception, self.seed).pooled()
-        done = train_blind(simulated(sources), self.learner, seen, self.steps, self.seed)
-        self.policy, self.curve = done.policy(), done.trained.curve
+        trainer = Trainer(simulated(sources), self.learner, self.steps, self.seed)
+        self.policy, self.curve = trainer.blind(
+            gather(sources, self.perception, self.seed).pooled()
+        )
 
     def _adapt(self, target: Domain) -> Policy:
         return self.policy

@@ -5,8 +5,7 @@ pulls each state's embedding towards that of its nearest match in another domain
 pooled policy ignores whatever differs between matches. It draws nothing from the target.
 """
 
-from contextlib import closing
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, final
 
 import jax
@@ -16,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
-from shiftrl.control.behaviour import Behaviour, Dithered
+from shiftrl.control.behaviour import Behaviour, EpsilonGreedy
 from shiftrl.control.episodes import key_of
 from shiftrl.control.learner import Learner, LearnerState
 from shiftrl.control.networks import MLP, Body, Features, Network, QNetwork
@@ -28,8 +27,8 @@ from shiftrl.control.training import start_learning, train
 from shiftrl.data.domain import Domain, SimulatedDomain
 from shiftrl.data.spaces import Actions
 from shiftrl.methods.method import Method
-from shiftrl.methods.rounds import FIRST_ROUND, Plan, Round, second_round
-from shiftrl.methods.scouting import require_positive, scout
+from shiftrl.methods.trainer import WARM_UP, Stage
+from shiftrl.methods.warm_up import WarmUp, require_positive, warm_up_for
 
 TEACHER_SHARE = 1 / 3
 MOST_DOMAINS = 16
@@ -91,7 +90,7 @@ def contrastive_loss(
 
 
 @final
-@stored
+@stored("embedding-body")
 class EmbeddingBody(Body):
     """The advantages are linear in the embedding's rectified units.
 
@@ -152,7 +151,7 @@ class Contrastive(Learner):
 
 
 @final
-@stored
+@stored("psm")
 @dataclass(kw_only=True, eq=False)
 class PSM(Method):
     """The similarity is Γ = exp(−d / `kernel_width`), and `metric_discount` is the γ within d."""
@@ -173,30 +172,32 @@ class PSM(Method):
             )
         if sum(isinstance(source, SimulatedDomain) for source in sources.values()) == 1:
             raise InputError("PSM compares behaviour in two or more environments, but got one")
-        scouting = scout(self, sources, self.learner, pooled=True)
-        senses, rng = scouting.senses, np.random.default_rng(self.seed)
-        plan = Plan(senses.view, scouting.scout.plan.change_factors)
-        steps = round(TEACHER_SHARE * scouting.left / (1 - FIRST_ROUND))
-        teacher = second_round(scouting.scout, plan, steps, self.seed)
-        states, actions = _optimal_trajectories(teacher, rng, self.seed + 2)
-        scouting = scouting.after(teacher.trained.curve.steps[-1] - scouting.spent + actions.size)
+        warm_up = warm_up_for(self, sources, self.learner, pooled=True)
+        preprocessor, rng = warm_up.preprocessor, np.random.default_rng(self.seed)
+        told = replace(warm_up.stage.conditioning, extractor=preprocessor.extractor)
+        steps = max(1, round(TEACHER_SHARE * warm_up.left / (1 - WARM_UP)))
+        teacher = replace(warm_up.trainer, steps=steps).finish(warm_up.stage, warm_up.dataset, told)
+        states, actions = _optimal_trajectories(warm_up, teacher, rng, self.seed + 2)
+        warm_up = warm_up.after(teacher.curve.steps[-1] - warm_up.spent + actions.size)
         pairs = self._pairs(states, actions, rng)
 
         learner = Contrastive.around(self.learner or PQN())
-        network = learner.new_network(senses.states, senses.actions, rng)
-        network, rest = learner.start(network, senses.states, senses.actions)
+        network = learner.new_network(preprocessor.states, preprocessor.actions, rng)
+        network, rest = learner.start(network, preprocessor.states, preprocessor.actions)
         trained = train(
             learner,
-            scouting.domains,
-            senses.view,
-            scouting.contexts(),
-            senses.reward_scale,
-            steps=scouting.left,
+            warm_up.domains,
+            preprocessor.extractor,
+            warm_up.contexts(),
+            preprocessor.reward_scale,
+            steps=warm_up.left,
             seed=self.seed + 5,
             state=LearnerState(network, (rest, np.float32(self.contrastive_weight), pairs)),
         )
-        self.policy = senses.policy(senses.view, senses.context(), trained.network)
-        self.curve = scouting.continued(trained.curve)
+        self.policy = preprocessor.policy(
+            preprocessor.extractor, preprocessor.context(), trained.network
+        )
+        self.curve = warm_up.continued(trained.curve)
 
     def _adapt(self, target: Domain) -> Policy:
         return self.policy
@@ -224,20 +225,20 @@ class PSM(Method):
 
 
 def _optimal_trajectories(
-    teacher: Round, rng: np.random.Generator, seed: int
+    warm_up: WarmUp, teacher: Stage, rng: np.random.Generator, seed: int
 ) -> tuple[Float[np.ndarray, "domains episodes time states"], np.ndarray]:
     """The teacher's greedy states and actions. One seed starts the episodes of every domain."""
-    view, names = teacher.plan.view, list(teacher.domains)
-    greedy = Dithered(teacher.trained.network, 0.0, teacher.survey.interface.actions)
+    extractor, names = warm_up.extractor, list(warm_up.trainer.domains)
+    greedy = EpsilonGreedy(teacher.best.network, 0.0, warm_up.preprocessor.actions)
     states, actions = [], []
     for name in (names[index] for index in rng.permutation(len(names))[:MOST_DOMAINS]):
-        domains = [teacher.domains[name]]
-        contexts = teacher.survey.contexts([name], teacher.plan.change_factors[name][None])
-        with closing(open_stream(domains, view, contexts, Learner.test_episodes)) as stream:
+        domains = [warm_up.trainer.domains[name]]
+        contexts = teacher.conditioning.contexts(warm_up.dataset, [name])
+        with open_stream(domains, extractor, contexts, Learner.test_episodes) as stream:
             _, rows = stream.rollout(stream.start(seed), greedy, key_of(seed), TRAJECTORY_LENGTH)
         valid = np.asarray(rows.valid)
         charge(domains, valid.sum(0))
-        states.append(np.asarray(rows.features)[:-1, :, : len(view.centre)].swapaxes(0, 1))
+        states.append(np.asarray(rows.features)[:-1, :, : len(extractor.centre)].swapaxes(0, 1))
         actions.append(np.where(np.logical_and.accumulate(valid), rows.actions, ENDED).T)
     return np.array(states), np.array(actions)
 

@@ -1,4 +1,4 @@
-"""A view that shows an episode's latest transitions beside the present state."""
+"""A feature extractor that shows an episode's latest transitions beside the present state."""
 
 from typing import final
 
@@ -9,41 +9,41 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from shiftrl._storage import stored
-from shiftrl.control.views import Step, View
-from shiftrl.methods.scouting import Scouting
-from shiftrl.methods.survey import Context, StateView
-
-LARGEST_CHANGE = 8.0
+from shiftrl.control.features import FeatureExtractor, Step
+from shiftrl.methods.warm_up import WarmUp
+from shiftrl.perception.features import Context, StateFeatures
 
 
 @final
-@stored
-class RecallView(View):
+@stored("recent-transitions")
+class RecentTransitions(FeatureExtractor):
     """The features of `present`, then the last `window` transitions, oldest first.
 
     A transition is its state, its action one-hot, its reward, the change in state, and the change
     in reward since the step before. All are standardised; before the episode's start they are zero.
     """
 
-    present: StateView
+    present: StateFeatures
     reward_centre: Float[np.ndarray, ""]
     reward_gain: Float[np.ndarray, ""]
     change_gain: Float[np.ndarray, " states+1"]
     actions: int = eqx.field(static=True)
     window: int = eqx.field(static=True)
+    limit: float = eqx.field(static=True, default=8.0)
 
     @classmethod
-    def of(cls, scouting: Scouting, window: int) -> "RecallView":
-        view, logs = scouting.view, scouting.scout.survey.states.values()
+    def of(cls, warm_up: WarmUp, window: int) -> "RecentTransitions":
+        extractor, logs = warm_up.extractor, warm_up.dataset.states.values()
         rewards = [np.asarray(log.rewards) for log in logs]
-        moves = np.concatenate([log.next_observations - log.observations for log in logs])
+        windows = (extractor.window.over(log.thinned(10_000)) for log in logs)
+        moves = np.concatenate([after - before for before, after, _ in windows])
         centre, gain = np.concatenate(rewards).mean(), _gain(np.concatenate(rewards))
         reward_moves = np.concatenate([np.diff(earned) for earned in rewards])
-        change_gain = np.append(_gain(moves * view.gain), _gain(reward_moves * gain))
+        change_gain = np.append(_gain(moves * extractor.gain), _gain(reward_moves * gain))
         centre, gain, change_gain = (
             np.array(one, np.float32) for one in (centre, gain, change_gain)
         )
-        return cls(view, centre, gain, change_gain, scouting.senses.actions.count, window)
+        return cls(extractor, centre, gain, change_gain, warm_up.preprocessor.actions.count, window)
 
     @property
     def width(self) -> int:
@@ -59,7 +59,7 @@ class RecallView(View):
         inner, present = self.present(inner, step, context)
         states = len(last) - 1
         now = jnp.append(present[:states], (step.reward - self.reward_centre) * self.reward_gain)
-        change = jnp.clip((now - last) * self.change_gain, -LARGEST_CHANGE, LARGEST_CHANGE)
+        change = jnp.clip((now - last) * self.change_gain, -self.limit, self.limit)
         follows_a_reward = past[-1, states : states + self.actions].sum()
         action = jax.nn.one_hot(step.action, self.actions)
         latest = [last[:-1], action, now[-1:], change[:-1], change[-1:] * follows_a_reward]

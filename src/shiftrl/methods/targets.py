@@ -12,43 +12,46 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
 from shiftrl.control.episodes import key_of
+from shiftrl.control.features import FeatureExtractor, Step
 from shiftrl.control.learner import RewardScale
 from shiftrl.control.networks import Network
 from shiftrl.control.policy import PlainPolicy
 from shiftrl.control.sensors import sensed
 from shiftrl.control.streams import Experience
-from shiftrl.control.views import Step, View
 from shiftrl.data.domain import Domain, SimulatedDomain
-from shiftrl.data.spaces import Choices, Interface
+from shiftrl.data.spaces import DiscreteActions, Interface
 from shiftrl.data.trajectories import Trajectories
-from shiftrl.methods.survey import Context, StateView, draw
+from shiftrl.methods.dataset import draw
+from shiftrl.perception.features import Context, StateFeatures
 
 WATCHED_AT_ONCE = 64
 
 
 @final
-@stored
+@stored("preprocessor")
 @dataclass(frozen=True)
-class Senses:
+class Preprocessor:
     """What a method keeps from its sources in order to perceive a target."""
 
     interface: Interface
-    actions: Choices
-    view: StateView
+    actions: DiscreteActions
+    extractor: StateFeatures
     common_factors: PyTree
     reward_scale: RewardScale
 
     @property
     def states(self) -> int:
-        return len(self.view.centre)
+        return len(self.extractor.centre)
 
     def context(self, data: Trajectories | None = None, change_factors: Any = ()) -> Context:
         """Perception's factors come from `data`, or without it are those common to the sources."""
-        factors = self.common_factors if data is None else self.view.perception.calibrate(data)
+        factors = self.common_factors if data is None else self.extractor.perception.calibrate(data)
         return Context(factors, np.asarray(change_factors, np.float32))
 
-    def policy(self, view: View, context: Context, network: Network) -> PlainPolicy:
-        return PlainPolicy(self.interface, view, context, jax.device_get(network))
+    def policy(
+        self, extractor: FeatureExtractor, context: Context, network: Network
+    ) -> PlainPolicy:
+        return PlainPolicy(self.interface, extractor, context, jax.device_get(network))
 
     def read(self, target: Domain, seed: int) -> Trajectories:
         """The rows of a log that a policy can learn from."""
@@ -68,7 +71,9 @@ class Senses:
         explorer = _Explorer(policy, self.actions, epsilon, np.random.default_rng(seed))
         return target.collect(steps, int(key_of(*seed)[0] >> 1), explorer)
 
-    def relive(self, data: Trajectories, view: View, context: Context, length: int) -> Experience:
+    def relive(
+        self, data: Trajectories, extractor: FeatureExtractor, context: Context, length: int
+    ) -> Experience:
         """`data` as a stream would have given it, cut into rollouts of `length` side by side.
 
         The rewards are still in the environment's own units.
@@ -92,10 +97,10 @@ class Senses:
         arrivals: Any = (np.roll(column, 1) for column in (actions, rewards, ~valid))
         steps = Step(seen, *arrivals)
 
-        memory, watched = view.blank(), []
+        memory, watched = extractor.blank(), []
         for start in range(0, size, WATCHED_AT_ONCE):
             part = Step(*(column[start : start + WATCHED_AT_ONCE] for column in steps))
-            memory, features = _watch(view, context, memory, part)
+            memory, features = _watch(extractor, context, memory, part)
             watched.append(features)
 
         times = np.arange(length + 1)[:, None] + length * np.arange(rollouts)
@@ -159,7 +164,7 @@ class _Explorer:
     """A policy's random actions, drawn from a seed."""
 
     policy: PlainPolicy
-    actions: Choices
+    actions: DiscreteActions
     epsilon: float
     rng: np.random.Generator
 
@@ -175,5 +180,7 @@ class _Explorer:
 
 
 @jax.jit
-def _watch(view: View, context: Context, memory: PyTree, steps: Step) -> tuple[PyTree, Array]:
-    return jax.lax.scan(lambda memory, step: view(memory, step, context), memory, steps)
+def _watch(
+    extractor: FeatureExtractor, context: Context, memory: PyTree, steps: Step
+) -> tuple[PyTree, Array]:
+    return jax.lax.scan(lambda memory, step: extractor(memory, step, context), memory, steps)

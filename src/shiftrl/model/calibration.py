@@ -7,11 +7,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from shiftrl._storage import stored
-from shiftrl.model.estimation import estimate
+from shiftrl.model.estimation import Belief, update
 from shiftrl.model.factors import BLOCK_NAMES, BLOCKS, SPARE
 from shiftrl.model.fitting import Fit
-from shiftrl.model.mechanisms import MAX_FACTORS, OUTLIER
-from shiftrl.model.table import TRAINING, Rows, Table
+from shiftrl.model.layout import Rows
+from shiftrl.model.mechanisms import MAX_FACTORS
+from shiftrl.model.table import TRAINING, Table
 
 WINDOW = 50
 WINDOWS = 48
@@ -20,7 +21,7 @@ Factors = Float[np.ndarray, "*batch blocks factors"]
 
 
 @final
-@stored
+@stored("axes")
 @dataclass(frozen=True)
 class Axes:
     """Coordinates in which the sources have mean 0, variance 1 and no correlation.
@@ -49,26 +50,30 @@ class Axes:
         back = np.linalg.pinv(self.directions.reshape(len(self.block), self.centre.size))
         return self.centre + (standard @ back.T).reshape(*standard.shape[:-1], *self.centre.shape)
 
+    def for_policy(self, standard: Float[np.ndarray, "*batch axes"]) -> np.ndarray:
+        """θ_min, with the axes that matter less turned down, since they are estimated worse."""
+        return (standard * np.sqrt(self.importance))[..., self.minimal]
+
     def deviation(self, covariance: np.ndarray) -> Float[np.ndarray, " axes"]:
         return np.sqrt(np.einsum("abf,bfg,abg->a", self.directions, covariance, self.directions))
 
 
 @final
-@stored
+@stored("calibration")
 @dataclass(frozen=True)
 class Calibration:
     """Measured on runs of held-out source rows, each treated as if it were a target.
 
-    `inflation` is how much larger θ's errors were than the likelihood claimed. `usual_misfit` is
-    the most that each effect misfitted, and `transfer_error` its error in a domain left out.
-    `misses_rare_rewards` is whether the reward has jumps, such as a prize, that the model blurs.
+    `usual_error` is the standard deviation of θ's errors, and `inflation` how much larger they
+    were than the likelihood claimed. `usual_misfit` is the most that each effect misfitted, and
+    `transfer_error` its error in a domain left out.
     """
 
     axes: Axes
+    usual_error: Float[np.ndarray, " axes"]
     inflation: Float[np.ndarray, " axes"]
     usual_misfit: Float[np.ndarray, "2 effects"]
     transfer_error: Float[np.ndarray, " effects"]
-    misses_rare_rewards: bool
 
 
 def misfit(
@@ -81,14 +86,15 @@ def misfit(
     rows = rows._replace(domains=np.zeros_like(rows.domains))
     mean, noise, loss = Fit(fit.mechanisms, factors[:, None].astype(np.float32)).assess(rows)
     errors = rows.present.T * (rows.effects.T - mean) / np.hypot(noise, allowance)
-    errors, counts = np.clip(errors, -2 * OUTLIER, 2 * OUTLIER), rows.present.sum(0).clip(1)
+    limit = 2 * fit.mechanisms.outlier
+    errors, counts = errors.clip(-limit, limit), rows.present.sum(0).clip(1)
     figures = np.stack([np.sqrt(np.sum(errors**2, 1) / counts), np.abs(errors.sum(1)) / counts])
     figures[:, -1] = loss[-1].sum() * min(1, WINDOW / counts[-1]), 0.0
     return figures
 
 
 def calibrate(
-    fit: Fit, table: Table, transfer_error: np.ndarray, rng: np.random.Generator
+    fit: Fit, prior: Belief, table: Table, transfer_error: np.ndarray, rng: np.random.Generator
 ) -> Calibration:
     domains = np.arange(WINDOWS) % len(table.domains)
     windows = []
@@ -96,32 +102,20 @@ def calibrate(
         own = np.flatnonzero((table.domain_of_row == domain) & (table.part != TRAINING))
         start = WINDOW * rng.integers(max(1, len(own) // WINDOW))
         windows.append(table.rows.take(own[start : start + WINDOW]))
-    posteriors = [estimate(fit, rows) for rows in windows]
-    axes = _axes(fit, np.median([np.linalg.inv(each.covariance) for each in posteriors], axis=0))
+    beliefs = [update(prior, rows, fit.mechanisms) for rows in windows]
+    axes = _axes(fit, np.median([np.linalg.inv(each.covariance) for each in beliefs], axis=0))
 
-    surprises, misfits = [], []
-    for domain, rows, (mean, covariance) in zip(domains, windows, posteriors, strict=True):
-        error = axes.standard(mean) - axes.standard(fit.factors[:, domain])
-        surprises.append(np.abs(error) / axes.deviation(covariance))
-        misfits.append(misfit(fit, mean, rows))
-    inflation = np.maximum(1, np.quantile(surprises, 0.95, axis=0) / 1.96)
-    usual = np.quantile(misfits, 0.98, axis=0)
+    truths = axes.standard(fit.factors.swapaxes(0, 1))[domains]
+    errors = np.abs([axes.standard(each.mean) for each in beliefs] - truths)
+    surprises = errors / [axes.deviation(each.covariance) for each in beliefs]
+    misfits = [misfit(fit, each.mean, rows) for each, rows in zip(beliefs, windows, strict=True)]
     return Calibration(
-        axes, inflation, usual, transfer_error, _misses_rare_rewards(fit, table, rng)
+        axes,
+        usual_error=np.quantile(errors, 0.8, axis=0) / 1.28,
+        inflation=np.maximum(1, np.quantile(surprises, 0.95, axis=0) / 1.96),
+        usual_misfit=np.quantile(misfits, 0.98, axis=0),
+        transfer_error=transfer_error,
     )
-
-
-def _misses_rare_rewards(fit: Fit, table: Table, rng: np.random.Generator) -> bool:
-    """Whether 2% of the held-out rows hold most of the error, and that error is not small.
-
-    For Gaussian noise they hold a seventh of it.
-    """
-    if table.layout.unpaid is not None:
-        return True
-    rows = table.rows.take(rng.permutation(np.flatnonzero(table.part != TRAINING))[:16_384])
-    squares = np.sort((rows.effects[:, -2] - fit.assess(rows)[0, -2]) ** 2)
-    worst = squares[-1 - len(squares) // 50 :].sum()
-    return bool(worst > squares.sum() / 2 and worst > 0.01 * len(squares))
 
 
 def _axes(fit: Fit, precision: Float[np.ndarray, "blocks factors factors"]) -> Axes:

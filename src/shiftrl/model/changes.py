@@ -16,12 +16,14 @@ from scipy.special import expit, stdtr
 
 from shiftrl.model.explanation import Change, Difference
 from shiftrl.model.fitting import Fit
-from shiftrl.model.mechanisms import NOISE_FLOOR, above_floor
-from shiftrl.model.table import TEST, Rows, Table
+from shiftrl.model.layout import Rows
+from shiftrl.model.mechanisms import NOISE_FLOOR
+from shiftrl.model.table import TEST, Table
 
 TESTED_ROWS = 16_384
 NEIGHBOURS = 24
 MOST_PAIRS = 45
+MOST_DIMENSIONS = 12
 
 LEAST_SIZE = 0.005
 """The smallest change that counts, as a share of the effect's spread; a fit is no more exact."""
@@ -129,6 +131,10 @@ def _errors(fit: Fit, rows: Rows) -> Float[np.ndarray, "effects rows"]:
 def _neighbours(
     places: np.ndarray, reference: np.ndarray, rng: np.random.Generator
 ) -> Int[np.ndarray, "places neighbours"]:
+    if reference.shape[1] > MOST_DIMENSIONS:
+        # A tree is no quicker than comparing every pair in more dimensions than these.
+        main = np.linalg.eigh(np.cov(reference.T))[1][:, -MOST_DIMENSIONS:]
+        places, reference = places @ main, reference @ main
     # Jitter breaks ties at random, and gives an effect with no causes a place at all.
     places, reference = (
         rng.normal(np.pad(each, ((0, 0), (0, 1))), 1e-3) for each in (places, reference)
@@ -168,7 +174,7 @@ def _test_noise(evidence: _Evidence) -> float:
 
 
 def _noise(evidence: _Evidence) -> Float[np.ndarray, " domains"]:
-    return np.median(above_floor(evidence.noises), axis=1)
+    return np.median(evidence.noises**2 - NOISE_FLOOR**2, axis=1).clip(0) ** 0.5
 
 
 def _least_overlap(evidence: _Evidence) -> float:

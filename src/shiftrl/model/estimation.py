@@ -1,63 +1,68 @@
-"""The change factors of one domain, with everything else frozen."""
+"""The one estimator of θ: a Gaussian belief about one domain, updated with the model frozen."""
 
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from shiftrl.model.fitting import Fit
-from shiftrl.model.mechanisms import FEW_ROWS, MAX_FACTORS, OUTLIER, Mechanisms
-from shiftrl.model.table import Rows
+from shiftrl._storage import stored
+from shiftrl.model.layout import Rows
+from shiftrl.model.mechanisms import FEW_ROWS, MAX_FACTORS, Mechanisms
 
-STARTS = 6
 ITERATIONS = 8
 MOST_ROWS = 4096
 PRIOR_WIDTH = 2.0
-"""The prior's standard deviation, in standard deviations of the sources."""
+
+_STARTS = 0.7 / 3 * ((np.outer(np.arange(7), [1, 2, 3, 5]) + np.array([0, 3, 1, 5])) % 7 - 3)
+"""Where the searches start, in standard deviations of the belief: a Latin hypercube."""
 
 
-class Posterior(NamedTuple):
+@final
+@stored("belief")
+@dataclass(frozen=True)
+class Belief:
     mean: Float[np.ndarray, "blocks factors"]
     covariance: Float[np.ndarray, "blocks factors factors"]
 
+    @classmethod
+    def around(cls, sources: Float[np.ndarray, "blocks domains factors"]) -> "Belief":
+        """The belief before any data: `PRIOR_WIDTH` times as wide as the sources' spread."""
+        spread = PRIOR_WIDTH * (sources.std(1, dtype=float) + 1e-6)
+        return cls(sources.mean(1, dtype=float), spread[..., None] ** 2 * np.eye(MAX_FACTORS))
 
-def estimate(fit: Fit, rows: Rows, sources: np.ndarray | slice = slice(None)) -> Posterior:
-    """The most probable factors for `rows`, under a wide prior around those of the `sources`.
 
-    The search starts from several sources, and rival optima widen the covariance.
-    """
-    mechanisms = fit.mechanisms.take(np.any(fit.mechanisms.masks.factors, axis=1))
-    known = fit.factors[:, sources]
-    centre, spread = known.mean(1), known.std(1) + 1e-6
-    covariance = (PRIOR_WIDTH * spread[..., None]) ** 2 * np.eye(MAX_FACTORS)
+def update(belief: Belief, rows: Rows, mechanisms: Mechanisms) -> Belief:
+    """`belief` after `rows`, by Laplace's method. Rival optima widen the covariance."""
+    mechanisms = mechanisms.take(np.any(mechanisms.masks.factors, axis=1))
     if len(mechanisms.columns) == 0:
-        return Posterior(centre, covariance)
+        return belief
 
     size = int(mechanisms.masks.factors.sum(1).max())
-    ranked = np.take_along_axis(known, np.argsort(known[..., :1], axis=1), axis=1)
-    starts = ranked[:, np.linspace(0, known.shape[1] - 1, STARTS).round().astype(int)]
+    centre, spread = belief.mean[:, :size], belief.covariance[:, :size, :size]
+    starts = centre + np.einsum("bij,sj->sbi", np.linalg.cholesky(spread), _STARTS[:, :size])
     count = min(len(rows.effects), MOST_ROWS)
     rows = rows.take(np.linspace(0, len(rows.effects) - 1, count).astype(int))
     rows = rows.padded(next(size for size in (FEW_ROWS, 512, MOST_ROWS) if size >= count))
-    problem = (centre[:, :size], PRIOR_WIDTH * spread[:, :size], starts[..., :size].swapaxes(0, 1))
-    optima, losses, curvatures = jax.device_get(_search(mechanisms, rows, *problem))
+    found = _search(mechanisms, rows, centre, np.linalg.inv(spread), starts)
+    optima, losses, curvatures = jax.device_get(found)
 
-    best, blocks = np.nanargmin(losses, axis=0), np.arange(len(centre))
-    mean = optima[best, blocks]
-    weights = np.nan_to_num(np.exp(losses[best, blocks] - losses))
-    gaps = np.nan_to_num(optima - mean)
+    best, blocks = np.argmin(losses, axis=0), np.arange(len(centre))
+    weights, gaps = np.exp(losses[best, blocks] - losses), optima - optima[best, blocks]
     rivals = np.einsum("sb,sbi,sbj->bij", weights / weights.sum(0), gaps, gaps)
+    mean, covariance = belief.mean.copy(), belief.covariance.copy()
+    mean[:, :size] = optima[best, blocks]
     covariance[:, :size, :size] = np.linalg.inv(curvatures[best, blocks].astype(float)) + rivals
-    return Posterior(np.concatenate([mean, centre[:, size:]], axis=1), covariance)
+    return Belief(mean, covariance)
 
 
 @jax.jit
 @partial(jax.vmap, in_axes=(None, None, None, None, 0))
 def _search(
-    mechanisms: Mechanisms, rows: Rows, centre: Array, width: Array, start: Array
+    mechanisms: Mechanisms, rows: Rows, centre: Array, precision: Array, start: Array
 ) -> tuple[Array, Array, Array]:
     """Fisher scoring with step halving. Blocks are independent, so all of them move at once."""
     blocks, size = centre.shape
@@ -77,8 +82,9 @@ def _search(
         gradient = jnp.sum(mean_slope * by_mean + noise_slope * by_noise, -1) @ membership
 
         binary, chance = mechanisms.binary[:, None], jax.nn.sigmoid(mean)
-        # Past OUTLIER the loss is straight. Without this, steps from afar would be tiny.
-        far = jnp.maximum(1, jnp.abs(rows.effects.T[mechanisms.columns] - mean) / noise / OUTLIER)
+        # For outliers the loss is straight. Without this, steps from afar would be tiny.
+        errors = jnp.abs(rows.effects.T[mechanisms.columns] - mean) / noise
+        far = jnp.maximum(1, errors / mechanisms.outlier)
         mean_weight = present * jnp.where(binary, chance * (1 - chance), noise**-2 / far)
         noise_weight = present * ~binary * 2 * far * noise**-2
         fisher = jnp.sum(
@@ -86,11 +92,11 @@ def _search(
             + noise_weight * noise_slope[:, None] * noise_slope,
             -1,
         )
-        offset = (factors - centre) / width
+        pull = jnp.einsum("bij,bj->bi", precision, factors - centre)
         return (
-            losses.sum(1) @ membership + jnp.sum(offset**2, 1) / 2,
-            gradient.T + offset / width,
-            jnp.moveaxis(fisher @ membership, -1, 0) + jnp.eye(size) / width[..., None] ** 2,
+            losses.sum(1) @ membership + jnp.sum(pull * (factors - centre), 1) / 2,
+            gradient.T + pull,
+            jnp.moveaxis(fisher @ membership, -1, 0) + precision,
         )
 
     def iterate(_: int, carry: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -102,6 +108,5 @@ def _search(
         rejected = (factors, loss, curvature, step / 2)
         return jax.tree.map(partial(jax.vmap(jnp.where), better), accepted, rejected)
 
-    unit = jnp.broadcast_to(jnp.eye(size), (blocks, size, size))
-    first = (start, jnp.full(blocks, jnp.inf), unit, jnp.zeros_like(start))
+    first = (start, jnp.full(blocks, jnp.finfo(start.dtype).max), precision, jnp.zeros_like(start))
     return jax.lax.fori_loop(0, ITERATIONS, iterate, first)[:3]

@@ -3,15 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
+from shiftrl._compilation import single_precision
 from shiftrl._errors import InputError
 from shiftrl._progress import shown_on_terminal
 from shiftrl.data.domain import check_domain_count
 from shiftrl.data.logs import Logs, Source, is_log, read_logs
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.explanation import Explanation
+from shiftrl.model.history import choose_window
 from shiftrl.model.model import FALSE_ALARM_RATE, fit_model
 
 
+@single_precision
 def explain(
     data: Mapping[str, Trajectories] | Source,
     seed: int = 0,
@@ -35,6 +40,7 @@ def explain(
             )
     named = {str(name): log for name, log in data.items()}
     with shown_on_terminal():
-        found = fit_model(named, seed, false_alarm_rate=false_alarm_rate).explanation
+        window = choose_window(named, np.random.default_rng(seed))[0].layout.window
+        found = fit_model(named, window, seed, false_alarm_rate=false_alarm_rate).explanation
     notes = data.notes if isinstance(data, Logs) else []
     return replace(found, cautions=(*found.cautions, *notes))

@@ -10,7 +10,7 @@ from shiftrl._storage import stored
 
 
 @final
-@stored
+@stored("difference")
 @dataclass(frozen=True)
 class Difference:
     """How far apart two domains put an effect, given the same causes, in the effect's own units.
@@ -27,7 +27,7 @@ class Difference:
 
 
 @final
-@stored
+@stored("change")
 @dataclass(frozen=True)
 class Change:
     """The evidence that one mechanism differs. `differences` holds the pairs apart, largest first.
@@ -43,14 +43,15 @@ class Change:
 
 
 @final
-@stored
+@stored("explanation")
 @dataclass(frozen=True, eq=False)
 class Explanation:
     """The graph that the domains share, and the mechanisms in which they differ.
 
     `change_factors` is θ for each domain, in standard deviations over the domains. Its entries
     are named by `factor_names`; `minimal_factors` marks those that a policy needs, θ_min.
-    `cautions` says what the data could not tell. `inferred` states were read from images.
+    `cautions` says what the data could not tell. `history` is how many earlier observations, and
+    how many earlier actions, the mechanisms read. `inferred` states were read from images.
     """
 
     domains: tuple[str, ...]
@@ -65,6 +66,7 @@ class Explanation:
     change_factors: dict[str, Float[np.ndarray, " factors"]]
     false_alarm_rate: float
     cautions: tuple[str, ...]
+    history: tuple[int, int] = (0, 0)
     inferred: bool = False
 
     @property
@@ -108,6 +110,11 @@ class Explanation:
             lines.append(f"A policy needs {_listed(self.needed_states)}, not {_listed(spare)}.")
         elif self.needed_states:
             lines.append("A policy needs every state.")
+        pasts = zip(self.history, ("observation", "action"), strict=True)
+        if read := [f"{lags} earlier {noun}{'s' * (lags > 1)}" for lags, noun in pasts if lags]:
+            lines.append(
+                f"There is hidden state or dead time: the mechanisms also read {_listed(read)}."
+            )
         return [*lines, *self.cautions]
 
     def to_dict(self) -> dict[str, Any]:
@@ -122,6 +129,7 @@ class Explanation:
                 domain: dict(zip(self.factor_names, values.tolist(), strict=True))
                 for domain, values in self.change_factors.items()
             },
+            "history": dict(zip(("observations", "actions"), self.history, strict=True)),
             "false_alarm_rate": self.false_alarm_rate,
             "cautions": list(self.cautions),
         }

@@ -1,18 +1,20 @@
 """Few change factors for many mechanisms: how many, and in which form.
 
 Changed mechanisms form three blocks, each with factors of its own: the dynamics that a policy
-needs (θ_s), the reward and termination (θ_r), and the rest. The first two are θ_min.
+needs (θ_s), the reward and termination (θ_r), and the rest. The first two are θ_min. Blocks
+whose factors move together over the sources show one physical parameter, and share them.
 """
-
-from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
+from scipy.spatial.distance import pdist, squareform
 
-from shiftrl.model.estimation import estimate
+from shiftrl.model.estimation import Belief, update
 from shiftrl.model.fitting import Fit, descend
+from shiftrl.model.layout import Rows
 from shiftrl.model.mechanisms import MAX_FACTORS, NOISE_FLOOR
-from shiftrl.model.table import TRAINING, Rows, Table
+from shiftrl.model.table import TRAINING, Table
 
 BLOCKS = DYNAMICS, TASK, SPARE = range(3)
 BLOCK_NAMES = ("dynamics", "reward", "spare")
@@ -20,6 +22,7 @@ BLOCK_NAMES = ("dynamics", "reward", "spare")
 FORMS = (
     (1, "linear"),
     (1, "shift"),
+    (1, "curved"),
     (2, "linear"),
     (2, "shift"),
     (1, "bends"),
@@ -29,13 +32,25 @@ FORMS = (
     (4, "linear"),
     (4, "bends"),
 )
-"""The number of factors and how they enter the mechanisms, with the least free form first."""
+"""The number of factors and how they enter the mechanisms, with the least free form first.
+
+A curved form is linear and bends as well. It serves only sources that lie along a curve.
+"""
 
 TOLERANCE = 0.1
 """The nats per row and effect that a simpler form may lose."""
 
 NOISY_TOLERANCE = 0.035
 """The same for any one noisy effect, where even a large change is worth few nats."""
+
+UNEXPLAINED = 0.03
+"""The share of variance that a line or a parabola through the sources may leave."""
+
+SHARPEST_CURVE = 0.25
+"""The most that a curve may stray from a straight line, beside its length."""
+
+FAINTEST = 0.2
+"""In units of the noise. Fifty transitions can just tell a difference of this size."""
 
 TRIAL_STEPS = 1600
 JUDGED_ROWS = 2048
@@ -46,7 +61,8 @@ def principal_factors(
 ) -> tuple[Float[np.ndarray, "domains factors"], Float[np.ndarray, " factors"]]:
     """The main directions in which the domains' `effects` differ, and the size of each.
 
-    Domains are compared on the same causes, so where each of them happened to go plays no part.
+    A size is the spread of the domains along that direction, in units of the noise. Domains are
+    compared on the same causes, so where each of them happened to go plays no part.
     """
     rows = table.sample(np.arange(len(table.part)), (1024,), rng)
     means, noises = free.in_every_domain(rows)[:, :, effects]
@@ -58,7 +74,8 @@ def principal_factors(
     scores = directions[:, :kept] * np.sqrt(len(profile))
     scores *= np.where(scores[-1] < scores[0], -1, 1)
     missing = MAX_FACTORS - kept
-    return np.pad(scores, ((0, 0), (0, missing))), np.pad(sizes[:kept], (0, missing))
+    sizes = sizes[:kept] / np.sqrt(len(profile) * len(rows.effects))
+    return np.pad(scores, ((0, 0), (0, missing))), np.pad(sizes, (0, missing))
 
 
 def choose_factors(
@@ -75,12 +92,17 @@ def choose_factors(
     """
     domains, block = len(table.domains), block[changed]
     members = [np.flatnonzero(changed)[block == each] for each in BLOCKS]
-    start = np.stack([principal_factors(free, table, each, rng)[0] for each in members])
+    principal = [principal_factors(free, table, each, rng) for each in members]
+    start = np.stack([scores for scores, _ in principal])
+    unrolled = start.copy()
+    unrolled[..., 0] = [_along_the_path(scores * sizes) for scores, sizes in principal]
+    on_a_curve = np.array([_on_a_curve(*each) for each in principal])
+    most = np.array([_visible_directions(sizes) for _, sizes in principal])
     extreme = None
     if domains >= 4:
         # Of the two ends, the one nearer its neighbour is the fairer test.
-        order = np.argsort(start[block[0], :, 0])
-        gaps = np.diff(start[block[0], order, 0])
+        order = np.argsort(unrolled[block[0], :, 0])
+        gaps = np.diff(unrolled[block[0], order, 0])
         extreme = int(order[0] if gaps[0] < gaps[-1] else order[-1])
 
     held_out = np.flatnonzero(table.part != TRAINING)
@@ -88,22 +110,23 @@ def choose_factors(
     free_mean, free_noise, _ = free.assess(judged)[:, changed]
     free_score = _score(free, judged, bias)[changed]
     noisy = np.median(free_noise, axis=1) > 3 * NOISE_FLOOR
-    untrained = Fit.free(table, rng).mechanisms.weights
-    mechanisms = replace(free.mechanisms, weights=untrained).take(changed)
-    blank = Fit(mechanisms, start.astype(np.float32)).masked(block=block)
+    blank = Fit(free.mechanisms.take(changed), start.astype(np.float32))
+    blank = blank.untrained(rng).masked(block=block)
 
     best, best_excess = blank, np.where(np.isin(BLOCKS, block), np.inf, 0.0)
     error = np.zeros(len(changed))
-    is_state = table.layout.cause_of_input < len(table.layout.states)
+    is_state = np.arange(len(table.varying_inputs)) < len(table.layout.states)
     for size, form in FORMS:
-        unsettled = best_excess > TOLERANCE
+        suits = on_a_curve if form == "curved" else ~on_a_curve | (size == 1)
+        unsettled = (best_excess > TOLERANCE) & suits & (size <= most)
         if size >= domains or not unsettled.any():
             continue
         gates = np.tile(np.arange(MAX_FACTORS) < size, (len(block), 1))
         linear, shift, bends = (
-            np.full(len(block), form == each) for each in ("linear", "shift", "bends")
+            np.full(len(block), form in each)
+            for each in (("linear", "curved"), ("shift",), ("bends", "curved"))
         )
-        trial = blank.masked(
+        trial = Fit(blank.mechanisms, (unrolled if size == 1 else start).astype(np.float32)).masked(
             factors=gates, linear=linear, shift=np.outer(shift, is_state), bends=bends
         )
         trial = descend(trial, table, rng, steps=TRIAL_STEPS, without=extreme)
@@ -122,14 +145,61 @@ def choose_factors(
         if extreme is not None:
             gaps = np.abs(trial.assess(judged)[0] - free_mean)[:, judged.domains[0] == extreme]
             error[np.flatnonzero(changed)[better[block]]] = np.median(gaps, axis=1)[better[block]]
-    return best, error
+    return _tied(best), error
+
+
+def _along_the_path(points: np.ndarray) -> Float[np.ndarray, " domains"]:
+    """Each point's standardised place on the path through its neighbours, as in Isomap.
+
+    A straight axis folds the two ends of a bent path, such as a moving peak's, back on themselves.
+    """
+    links = minimum_spanning_tree(squareform(pdist(points) + 1e-6))
+    distances = shortest_path(links, directed=False)
+    places = distances[distances.max(1).argmax()]
+    return (places - places.mean()) / places.std() * (1 if places[-1] >= places[0] else -1)
+
+
+def _visible_directions(sizes: np.ndarray) -> int:
+    """A direction that is faint beside the first, and beside the noise, is the networks' error."""
+    return max(1, int(np.sum(sizes > min(FAINTEST, sizes[0] / 3))))
+
+
+def _on_a_curve(scores: np.ndarray, sizes: np.ndarray) -> bool:
+    """Whether the sources lie along a gentle parabola, as when effects go with θ and with θ²."""
+    if len(scores) < 4 or not sizes[1] < SHARPEST_CURVE * sizes[0]:
+        return False
+    return _left_over(scores[:, :1] ** [1, 2], (scores * sizes)[:, 1:]) < UNEXPLAINED
+
+
+def _tied(fit: Fit) -> Fit:
+    """`fit`, with each block whose factors follow from the first block's merged into that."""
+    masks = fit.mechanisms.masks
+    lead, *others = np.unique(masks.block).tolist()
+    gates = masks.factors[masks.block == lead][0]
+    block, factors, bends = masks.block.copy(), masks.factors.copy(), masks.bends.copy()
+    # Through too few sources, any factors follow from any others.
+    for other in others if gates.sum() < fit.factors.shape[1] - 1 else ():
+        rows = masks.block == other
+        left = _left_over(fit.factors[lead][:, gates], fit.factors[other][:, factors[rows][0]])
+        if left < UNEXPLAINED:
+            block[rows], factors[rows] = lead, gates
+            bends[rows] |= left > UNEXPLAINED**2
+    return fit.masked(block=block, factors=factors, bends=bends)
+
+
+def _left_over(inputs: np.ndarray, outputs: np.ndarray) -> float:
+    """The share of the outputs' variance that no affine function of the inputs explains."""
+    inputs, outputs = inputs - inputs.mean(0), outputs - outputs.mean(0)
+    residuals = outputs - inputs @ np.linalg.lstsq(inputs, outputs)[0]
+    return float(np.sum(residuals**2) / max(np.sum(outputs**2), 1e-12))
 
 
 def _with_estimate(fit: Fit, table: Table, domain: int, rng: np.random.Generator) -> Fit:
     own = np.flatnonzero((table.domain_of_row == domain) & (table.part == TRAINING))
     rows = table.rows.take(rng.permutation(own)[:512])
     factors = fit.factors.copy()
-    factors[:, domain] = estimate(fit, rows, np.arange(len(table.domains)) != domain).mean
+    prior = Belief.around(np.delete(fit.factors, domain, axis=1))
+    factors[:, domain] = update(prior, rows, fit.mechanisms).mean
     return Fit(fit.mechanisms, factors)
 
 

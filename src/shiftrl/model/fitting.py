@@ -13,8 +13,9 @@ from scipy.special import expit
 from shiftrl._errors import DivergedError
 from shiftrl._progress import track
 from shiftrl._storage import stored
+from shiftrl.model.layout import Rows
 from shiftrl.model.mechanisms import MAX_FACTORS, WIDTH, Masks, Mechanisms, Weights, assess
-from shiftrl.model.table import TRAINING, VALIDATION, Rows, Table
+from shiftrl.model.table import TRAINING, VALIDATION, Table
 
 BATCH = 128
 STEPS_PER_CHECK = 200
@@ -28,7 +29,7 @@ _ADAM = optax.scale_by_adam(b2=0.99)
 
 
 @final
-@stored
+@stored("fit")
 @dataclass(frozen=True)
 class Fit:
     """Mechanisms, with the change factors of each of their blocks in each domain."""
@@ -50,13 +51,18 @@ class Fit:
             bends=varies,
             block=order,
         )
-        mechanisms = Mechanisms(Weights.new(effects, inputs, rng), masks, order, order == order[-1])
+        mechanisms = Mechanisms(Weights.new(masks.inputs, rng), masks, order, order == order[-1])
         factors = rng.normal(0, 0.1, (effects, len(table.domains), MAX_FACTORS))
         return cls(mechanisms, factors.astype(np.float32))
 
     def masked(self, **masks: np.ndarray) -> "Fit":
         changed = replace(self.mechanisms.masks, **masks)
         return Fit(replace(self.mechanisms, masks=changed), self.factors)
+
+    def untrained(self, rng: np.random.Generator, members: int = 1, width: int = WIDTH) -> "Fit":
+        """The same masks and factors, with new networks."""
+        weights = Weights.new(self.mechanisms.masks.inputs, rng, members, width)
+        return Fit(replace(self.mechanisms, weights=weights), self.factors)
 
     def mixed(self, other: "Fit", blocks: np.ndarray) -> "Fit":
         """This fit, with the marked blocks taken from `other`."""
@@ -149,7 +155,8 @@ def _descend(
     def loss(free: tuple[Weights, Array], rows: Rows) -> Array:
         weights, factors = free
         current = replace(mechanisms, weights=weights)
-        return current.losses(rows, *current.predict(rows, factors), bias).mean(1).sum()
+        outputs = current.members(current.causes_in(rows), current.factors_in(rows, factors))
+        return current.losses(rows, *outputs, bias).mean((0, 2)).sum()
 
     def step(carry: PyTree, index: Array) -> tuple[PyTree, None]:
         free, moments = carry

@@ -4,7 +4,7 @@ A network that has only seen the sources' change factors can collapse on any oth
 carries over far better, so the policy also trains on what it predicts.
 """
 
-from typing import final
+from typing import NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -15,15 +15,21 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import pdist, squareform
 
 from shiftrl.data.dynamics import Dynamics
-from shiftrl.data.spaces import Actions, Choices
+from shiftrl.data.spaces import Actions
 from shiftrl.model.calibration import Axes
-from shiftrl.model.mechanisms import Mechanisms, above_floor
-from shiftrl.model.table import Layout
+from shiftrl.model.layout import Layout
+from shiftrl.model.mechanisms import Mechanisms
 
 REACH = 2.0
 """How far imagined domains go past a source, in gaps between it and its neighbour."""
 
-State = tuple[Float[Array, " states"], Array]
+
+class State(NamedTuple):
+    """`doubt` is how far apart the ensemble's members put the last step, in usual steps."""
+
+    window: Float[Array, " columns"]
+    domain: Array
+    doubt: Array
 
 
 def imagined_factors(
@@ -36,13 +42,28 @@ def imagined_factors(
     return drawn
 
 
+def between_neighbours(points: np.ndarray, own: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each index in `own`, a place on the way from that point to a neighbour.
+
+    The chance falls linearly on the way, so each end is drawn at a place as often as it is near.
+    """
+    tails, heads = _links(squareform(pdist(points)))
+    onward = [rng.choice(heads[tails == index]) if index in tails else index for index in own]
+    return points[own] + rng.triangular(0, 0, 1, (len(own), 1)) * (points[onward] - points[own])
+
+
+def _links(distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both ends of each link between neighbouring points, in both directions."""
+    # Points that all but coincide give no direction to go in.
+    diameter = distances.max()
+    links = minimum_spanning_tree(np.where(distances > 0.02 * diameter, distances, 2 * diameter))
+    return (links + links.T).nonzero()
+
+
 def _around(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Half lie between neighbouring points, a third past the ends, and the rest within."""
     distances = squareform(pdist(points))
-    diameter = distances.max()
-    # Points that all but coincide give no direction to go in.
-    links = minimum_spanning_tree(np.where(distances > 0.02 * diameter, distances, 2 * diameter))
-    tails, heads = (links + links.T).nonzero()
+    diameter, (tails, heads) = distances.max(), _links(distances)
     gaps = distances[tails, heads]
 
     def along(chosen: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -67,56 +88,54 @@ def _around(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndar
 
 @final
 class ImaginedDomains(Dynamics):
-    """Each episode draws a real state to start from, and one of the imagined domains.
+    """Each episode draws a real window to start from, and one of the imagined domains.
 
-    It observes the state followed by that domain's row of `labels`.
+    It observes the window followed by that domain's row of `labels`. It is cut short where the
+    members disagree by more than `most_doubt`, as at a contact that the data do not pin down.
     """
 
     layout: Layout
     mechanisms: Mechanisms
     factors: Float[Array, "domains blocks factors"]
     labels: Float[Array, "domains slots"]
-    starts: Float[Array, "starts states"]
+    starts: Float[Array, "starts columns"]
     bounds: Float[Array, "2 states"]
     actions: Actions = eqx.field(static=True)
+    most_doubt: float = 0.5
 
     def reset(self, key: PRNGKeyArray) -> State:
         sizes = jnp.array([len(self.starts), len(self.factors)])
         start, domain = (jax.random.uniform(key, (2,)) * sizes).astype(int)
-        return self.starts[start], domain
+        return State(self.starts[start], domain, jnp.zeros(()))
 
     def step(self, key: PRNGKeyArray, state: State, action: Array) -> tuple[State, Array, Array]:
-        states, domain = state
-        command = in_own_units(self.actions, action)
-        factors = self.factors[domain][self.mechanisms.masks.block, None]
+        layout, command = self.layout, self.actions.in_units(action)
+        factors = self.factors[state.domain][self.mechanisms.masks.block, None]
         draws = jax.random.uniform(key, self.mechanisms.columns.shape, minval=1e-6)
 
-        def predict(mechanisms: Mechanisms, states: Array, factors: Array) -> tuple[Array, Array]:
-            causes = self.layout.inputs(states, command)
-            mean, noise = mechanisms(jnp.tile(causes, (len(factors), 1, 1)), factors)
-            return mean[:, 0], noise[:, 0]
+        def predict(part: slice, window: Array) -> tuple[Array, Array]:
+            causes = jnp.tile(layout.inputs(window, command), (len(factors[part]), 1, 1))
+            mechanisms = jax.tree.map(lambda leaf: leaf[part], self.mechanisms)
+            means, noises = mechanisms.members(causes, factors[part])
+            return means[..., 0], noises[..., 0].mean(0)
 
-        moves, ending = (
-            jax.tree.map(lambda leaf, part=part: leaf[part], self.mechanisms)
-            for part in (slice(-1), slice(-1, None))
-        )
-        mean, noise = predict(moves, states, factors[:-1])
-        sampled = mean[:-1] + above_floor(noise[:-1]) * jax.scipy.special.ndtri(draws[:-2])
-        reached, reward = self.layout.outcome(
-            states, jnp.concatenate([sampled, mean[-1:], draws[-1:]])
-        )
-        judged = reached if self.layout.ends_on_next_state else states
-        logit = predict(ending, judged, factors[-1:])[0][0]
-        terminated = (draws[-1] < jax.nn.sigmoid(logit)) & ending.masks.inputs.any()
-        return (jnp.clip(reached, *self.bounds), domain), reward, terminated
+        means, noise = predict(slice(-1), state.window)
+        chance = self.mechanisms.above_floor(noise) * jax.scipy.special.ndtri(draws[:-1])
+        # The expected reward teaches the same policy as a sample of it, with less noise.
+        effects = jnp.append(means.mean(0) + chance.at[-1].set(0), 0)
+        reached, reward = layout.outcome(state.window, effects)
+        reached = jnp.where(layout.window.discrete, reached.round(), reached).clip(*self.bounds)
+        window = layout.window.advance(state.window, command, reached)
+
+        judged = window if layout.ends_on_next_state else state.window
+        logit = predict(slice(-1, None), judged)[0].mean()
+        terminated = (draws[-1] < jax.nn.sigmoid(logit)) & self.mechanisms.masks.inputs[-1].any()
+        if layout.ending_reward is not None:
+            reward = jnp.where(terminated, layout.ending_reward.mean(), reward)
+        return State(window, state.domain, means.std(0).max()), reward, terminated
+
+    def truncates(self, state: State) -> Array:
+        return state.doubt > self.most_doubt
 
     def observe(self, key: PRNGKeyArray, state: State) -> Array:
-        states, domain = state
-        return jnp.concatenate([states, self.labels[domain]])
-
-
-def in_own_units(actions: Actions, action: Array) -> Float[Array, " width"]:
-    if isinstance(actions, Choices):
-        return (action + actions.start)[None].astype(float)
-    low, high = jnp.array(actions.low), jnp.array(actions.high)
-    return low + (action + 1) / 2 * (high - low)
+        return jnp.concatenate([state.window, self.labels[state.domain]])

@@ -1,4 +1,4 @@
-"""The structural equations: one small network for each effect, stacked so that they run as one.
+"""The structural equations: an ensemble of small networks for each effect, stacked to run as one.
 
 Each gives a mean and a noise level. θ can enter in three ways: `linear`, as f₀(x) + Σ θⱼ fⱼ(x);
 as a `shift` of the states, f(x + Aθ); or as an input that `bends` it, f(x, θ). Termination's mean
@@ -15,7 +15,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from shiftrl._storage import stored
-from shiftrl.model.table import Rows
+from shiftrl.model.layout import Rows
 
 MAX_FACTORS = 4
 """The most change factors that one block of mechanisms can have."""
@@ -29,43 +29,50 @@ FEW_ROWS = 64
 OUTLIER = 3.0
 
 PerRow = Float[Array, "effects rows"]
+PerMember = Float[Array, "members effects rows"]
+Causes = Float[Array, "effects rows inputs"]
+Factors = Float[Array, "effects #rows factors"]
 Noise = TypeVar("Noise", Array, np.ndarray)
 
 
 @final
-@stored
+@stored("weights")
 class Weights(eqx.Module):
-    direct: Float[Array, "effects inputs outputs"]
-    from_inputs: Float[Array, "effects inputs width"]
-    from_factors: Float[Array, "effects factors width"]
-    offsets: Float[Array, "effects factors inputs"]
-    first_bias: Float[Array, "effects 1 width"]
-    second: Float[Array, "effects width width"]
-    second_bias: Float[Array, "effects 1 width"]
-    last: Float[Array, "effects width outputs"]
-    last_bias: Float[Array, "effects 1 outputs"]
+    direct: Float[Array, "effects members inputs outputs"]
+    from_inputs: Float[Array, "effects members inputs width"]
+    from_factors: Float[Array, "effects members factors width"]
+    offsets: Float[Array, "effects members factors inputs"]
+    first_bias: Float[Array, "effects members 1 width"]
+    second: Float[Array, "effects members width width"]
+    second_bias: Float[Array, "effects members 1 width"]
+    last: Float[Array, "effects members width outputs"]
+    last_bias: Float[Array, "effects members 1 outputs"]
 
     @classmethod
-    def new(cls, effects: int, inputs: int, rng: np.random.Generator) -> "Weights":
-        def normal(rows: int, columns: int, scale: float) -> Any:
-            return rng.normal(0, scale, (effects, rows, columns)).astype(np.float32)
+    def new(
+        cls, reads: np.ndarray, rng: np.random.Generator, members: int = 1, width: int = WIDTH
+    ) -> "Weights":
+        """Untrained weights for equations that each read the marked inputs."""
 
-        outputs = 2 * (1 + MAX_FACTORS)
+        def normal(rows: int, columns: int, scale: Any) -> Any:
+            return rng.normal(0, scale, (len(reads), members, rows, columns)).astype(np.float32)
+
+        inputs, outputs = reads.shape[1], 2 * (1 + MAX_FACTORS)
         return cls(
             direct=normal(inputs, outputs, 0.0),
-            from_inputs=normal(inputs, WIDTH, inputs**-0.5),
-            from_factors=normal(MAX_FACTORS, WIDTH, 0.3),
+            from_inputs=normal(inputs, width, reads.sum(1).clip(2)[:, None, None, None] ** -0.5),
+            from_factors=normal(MAX_FACTORS, width, 0.3),
             offsets=normal(MAX_FACTORS, inputs, 0.0),
-            first_bias=normal(1, WIDTH, 0.5),
-            second=normal(WIDTH, WIDTH, WIDTH**-0.5),
-            second_bias=normal(1, WIDTH, 0.0),
-            last=normal(WIDTH, outputs, 0.02),
+            first_bias=normal(1, width, 0.5),
+            second=normal(width, width, width**-0.5),
+            second_bias=normal(1, width, 0.0),
+            last=normal(width, outputs, 0.02),
             last_bias=normal(1, outputs, 0.0),
         )
 
 
 @final
-@stored
+@stored("masks")
 class Masks(eqx.Module):
     """The paper's binary masks c. Effects in one `block` share their change factors."""
 
@@ -79,7 +86,7 @@ class Masks(eqx.Module):
 
 
 @final
-@stored
+@stored("mechanisms")
 class Mechanisms(eqx.Module):
     """`columns` says which of a table's effects each equation is for."""
 
@@ -87,49 +94,58 @@ class Mechanisms(eqx.Module):
     masks: Masks
     columns: Int[np.ndarray, " effects"]
     binary: Bool[np.ndarray, " effects"]
+    noise_floor: float = eqx.field(static=True, default=NOISE_FLOOR)
+    outlier: float = eqx.field(static=True, default=OUTLIER)
 
-    def __call__(
-        self,
-        causes: Float[Array, "effects rows inputs"],
-        factors: Float[Array, "effects #rows factors"],
-    ) -> tuple[PerRow, PerRow]:
-        """The standardised mean and standard deviation of every effect."""
+    def members(self, causes: Causes, factors: Factors) -> tuple[PerMember, PerMember]:
+        """Each member's standardised mean and standard deviation of every effect."""
         weights, masks = self.weights, self.masks
-        factors = factors * masks.factors[:, None]
-        offset = factors @ (weights.offsets * masks.shift[:, None])
-        causes = (causes + offset) * masks.inputs[:, None]
-        bent = (factors * masks.bends[:, None, None]) @ weights.from_factors
+
+        def gate(mask: Any) -> Array:
+            return mask.reshape(len(mask), 1, 1, -1)
+
+        factors = factors[:, None] * gate(masks.factors)
+        offset = factors @ (weights.offsets * gate(masks.shift))
+        causes = (causes[:, None] + offset) * gate(masks.inputs)
+        bent = (factors * gate(masks.bends)) @ weights.from_factors
         hidden = jax.nn.silu(causes @ weights.from_inputs + bent + weights.first_bias)
         hidden = jax.nn.silu(hidden @ weights.second + weights.second_bias)
         outputs = hidden @ weights.last + causes @ weights.direct + weights.last_bias
         mean, noise = jnp.split(outputs, 2, axis=-1)
-        noise_shift = jnp.sum(noise[..., 1:] * factors, -1) * masks.moves_noise[:, None]
-        noise = jnp.exp(jnp.minimum(noise[..., 0] + noise_shift, 4.0))
+        noise = noise[..., 0] + jnp.sum(noise[..., 1:] * factors * gate(masks.moves_noise), -1)
+        mean = mean[..., 0] + jnp.sum(mean[..., 1:] * factors * gate(masks.linear), -1)
         # A logit needs a far wider range than a standardised value.
-        reach = jnp.where(self.binary, 4.0, 1.0)[:, None]
-        mean = reach * (mean[..., 0] + jnp.sum(mean[..., 1:] * factors, -1) * masks.linear[:, None])
-        return mean, jnp.sqrt(noise**2 + NOISE_FLOOR**2)
+        mean *= jnp.where(self.binary, 4.0, 1.0)[:, None, None]
+        noise = jnp.sqrt(jnp.exp(2 * jnp.minimum(noise, 4.0)) + self.noise_floor**2)
+        return mean.swapaxes(0, 1), noise.swapaxes(0, 1)
 
-    def causes_in(self, rows: Rows) -> Float[Array, "effects rows inputs"]:
+    def __call__(self, causes: Causes, factors: Factors) -> tuple[PerRow, PerRow]:
+        """The ensemble's mean and standard deviation. The members' disagreement adds to it."""
+        means, noises = self.members(causes, factors)
+        return means.mean(0), jnp.sqrt(jnp.mean(noises**2, 0) + means.var(0))
+
+    def causes_in(self, rows: Rows) -> Causes:
         return jnp.where(self.binary[:, None, None], rows.causes[1], rows.causes[0])
 
-    def predict(
-        self, rows: Rows, factors: Float[Array, "blocks domains factors"]
-    ) -> tuple[PerRow, PerRow]:
-        """As calling, with each row under the change factors of its own domain."""
+    def factors_in(self, rows: Rows, factors: Float[Array, "blocks domains factors"]) -> Factors:
+        """The change factors of each row's own domain."""
         domains = jnp.where(self.binary[:, None], rows.domains[1], rows.domains[0])
-        by_row = jax.nn.one_hot(domains, factors.shape[1]) @ factors[self.masks.block]
-        return self(self.causes_in(rows), by_row)
+        return jax.nn.one_hot(domains, factors.shape[1]) @ factors[self.masks.block]
 
-    def losses(self, rows: Rows, mean: PerRow, noise: PerRow, bias: float = 0.0) -> PerRow:
+    def losses(self, rows: Rows, mean: Array, noise: Array, bias: float = 0.0) -> Array:
         """Negative log-likelihoods, with tails heavy enough that one glitch cannot steer a fit.
 
         `bias` is the log-odds by which `rows` over-represent termination.
         """
         observed, present = rows.effects.T[self.columns], rows.present.T[self.columns]
-        continuous = optax.huber_loss((observed - mean) / noise, delta=OUTLIER) + jnp.log(noise)
+        errors = (observed - mean) / noise
+        continuous = optax.huber_loss(errors, delta=self.outlier) + jnp.log(noise)
         binary = jax.nn.softplus(mean + bias) - observed * (mean + bias)
         return present * jnp.where(self.binary[:, None], binary, continuous)
+
+    def above_floor(self, noise: Noise) -> Noise:
+        """The part of a mechanism's noise that the data show."""
+        return (noise**2 - self.noise_floor**2).clip(0) ** 0.5
 
     def take(self, effects: np.ndarray) -> "Mechanisms":
         return jax.tree.map(lambda leaf: np.asarray(leaf)[effects], self)
@@ -141,11 +157,6 @@ class Mechanisms(eqx.Module):
             return result
 
         return jax.tree.map(merged, self, others)
-
-
-def above_floor(noise: Noise) -> Noise:
-    """The part of a mechanism's noise that the data show, without `NOISE_FLOOR`."""
-    return (noise**2 - NOISE_FLOOR**2).clip(0) ** 0.5
 
 
 def assess(
@@ -161,5 +172,5 @@ def assess(
 
 @jax.jit
 def _assess(mechanisms: Mechanisms, factors: Array, rows: Rows, bias: float) -> Array:
-    mean, noise = mechanisms.predict(rows, factors)
+    mean, noise = mechanisms(mechanisms.causes_in(rows), mechanisms.factors_in(rows, factors))
     return jnp.stack([mean, noise, mechanisms.losses(rows, mean, noise, bias)])

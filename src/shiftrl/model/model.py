@@ -12,37 +12,40 @@ from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.calibration import Calibration, calibrate
 from shiftrl.model.changes import Findings
 from shiftrl.model.discovery import Structure, compare_with_pooled, discover
+from shiftrl.model.ensemble import blurred_effects, grow
+from shiftrl.model.estimation import Belief
 from shiftrl.model.explanation import Change, Explanation
 from shiftrl.model.factors import BLOCKS, DYNAMICS, SPARE, TASK, choose_factors, principal_factors
 from shiftrl.model.fitting import Fit, descend
 from shiftrl.model.graph import needed_states
+from shiftrl.model.layout import Layout
 from shiftrl.model.mechanisms import NOISE_FLOOR
-from shiftrl.model.prizes import find_changed_prizes
-from shiftrl.model.table import Layout, Table
+from shiftrl.model.sparse_rewards import find_changed_sparse_reward
+from shiftrl.model.table import Table
+from shiftrl.model.window import Window
 
 FALSE_ALARM_RATE = 0.01
-SKETCH_STEPS = 1000
 FINAL_STEPS = 1600
 FAINT_SKETCH = 0.2
 """Domains that seem alike get faint factors, so that a policy shares what it learns in each."""
 
 
 @final
-@stored
+@stored("model")
 @dataclass(frozen=True)
 class Model:
-    """Mechanisms shared by all domains, and the few numbers in which the domains differ."""
+    """Mechanisms shared by all domains, and the few numbers in which the domains differ.
+
+    `prior` is the belief about a new domain. A model that blurs rare events cannot imagine: a
+    policy would learn to farm a blurred prize or bounce, and then fail on real ones.
+    """
 
     layout: Layout
     fit: Fit
+    prior: Belief
     calibration: Calibration
     explanation: Explanation
-    has_rare_causes: bool = False
-
-    @property
-    def can_imagine(self) -> bool:
-        """A policy would learn to farm a blurred prize or bounce, and then fail on real ones."""
-        return not (self.calibration.misses_rare_rewards or self.has_rare_causes)
+    can_imagine: bool
 
     @property
     def blurred(self) -> bool:
@@ -59,24 +62,33 @@ class Model:
         needed = np.isin(self.layout.states, self.explanation.needed_states)
         return needed | ~needed.any()
 
+    def nearest_source(self, factors: Float[np.ndarray, " axes"]) -> str:
+        axes = self.calibration.axes
+        gaps = axes.importance * axes.minimal * (self.explanation.factor_table - factors)
+        return self.explanation.domains[np.sum(gaps**2, axis=1).argmin()]
+
 
 def fit_model(
     data: Mapping[str, Trajectories],
+    window: Window,
     seed: int,
     masks: bool = True,
     false_alarm_rate: float = FALSE_ALARM_RATE,
     kept: tuple[str, ...] = (),
     inferred: bool = False,
+    members: int = 1,
 ) -> Model:
     """Fit all domains at once. Without `masks`, every cause and factor reaches every effect.
 
     The states `kept` are in s_min whatever the graph says. If the states are `inferred`, changes
-    that a noisier view of them would explain stay out of θ_min.
+    that a noisier view of them would explain stay out of θ_min. Several `members` make an
+    ensemble, which only a policy needs.
     """
-    table, rng = Table.of(data), np.random.default_rng(seed)
+    table, rng = Table.of(data, window), np.random.default_rng(seed)
     structure = discover(table, false_alarm_rate, rng, masks)
-    if masks and (with_prizes := find_changed_prizes(data, structure, false_alarm_rate, rng)):
-        table, structure = with_prizes
+    if masks:
+        sparse = find_changed_sparse_reward(data, window, structure, false_alarm_rate, rng)
+        table, structure = sparse or (table, structure)
     changes, effects = structure.findings.changes, table.layout.effects
     needed = needed_states(structure.parents, np.isin(table.layout.states, kept))
     if masks:
@@ -98,20 +110,24 @@ def fit_model(
         chosen, transfer_error = choose_factors(free, table, changed, block, rng)
         chosen = descend(chosen, table, rng, steps=FINAL_STEPS, rate=5e-3)
         fit = replace(chosen, mechanisms=mechanisms.put(changed, chosen.mechanisms))
-    calibration = calibrate(fit, table, transfer_error, rng)
+    if members > 1:
+        fit = grow(fit, table, members, rng)
+
+    prior = Belief.around(fit.factors)
+    calibration = calibrate(fit, prior, table, transfer_error, rng)
     explanation = _explanation(table, structure, needed, fit, calibration, false_alarm_rate)
-    rare = bool(structure.rare[np.append(needed, [True, True])].any())
-    return Model(table.layout, fit, calibration, replace(explanation, inferred=inferred), rare)
+    blurred = blurred_effects(fit, table, structure.rare.sum(1) > 0, rng)
+    can_imagine = not blurred[np.append(needed, [True, True])].any()
+    explanation = replace(explanation, inferred=inferred)
+    return Model(table.layout, fit, prior, calibration, explanation, can_imagine)
 
 
-def sketch_factors(data: Mapping[str, Trajectories], seed: int) -> dict[str, np.ndarray]:
+def sketch_factors(table: Table, free: Fit, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Rough change factors from a short fit with no graph: enough to tell the domains apart."""
-    table, rng = Table.of(data), np.random.default_rng(seed)
-    free = descend(Fit.free(table, rng), table, rng, steps=SKETCH_STEPS)
     scores, sizes = principal_factors(free, table, table.varying_effects, rng)
     findings, _ = compare_with_pooled(free, table, FALSE_ALARM_RATE, rng)
     volume = 1 if any(change.in_mean for change in findings.changes.values()) else FAINT_SKETCH
-    return dict(zip(data, volume * scores * sizes / max(sizes[0], 1e-9), strict=True))
+    return dict(zip(table.domains, volume * scores * sizes / max(sizes[0], 1e-9), strict=True))
 
 
 def _only_blurred(changes: Mapping[str, Change], layout: Layout) -> bool:
@@ -135,7 +151,8 @@ def _explanation(
     false_alarm_rate: float,
 ) -> Explanation:
     layout, axes = table.layout, calibration.axes
-    causes = np.array(layout.causes)
+    causes, parents = np.array(layout.causes), structure.parents.copy()
+    parents[-2] |= parents[-1] & (layout.ending_reward is not None)
     return Explanation(
         domains=table.domains,
         states=layout.states,
@@ -143,7 +160,7 @@ def _explanation(
         effects=layout.effects,
         parents={
             effect: tuple(causes[reads].tolist()) + _own_past(layout, effect, reads)
-            for effect, reads in zip(layout.effects, structure.parents, strict=True)
+            for effect, reads in zip(layout.effects, parents, strict=True)
         },
         changes=structure.findings.changes,
         needed_states=tuple(np.array(layout.states)[needed].tolist()),
@@ -154,6 +171,7 @@ def _explanation(
         },
         false_alarm_rate=false_alarm_rate,
         cautions=_cautions(table, structure.findings),
+        history=(layout.window.state_lags, layout.window.action_lags),
     )
 
 
@@ -181,6 +199,11 @@ def _cautions(table: Table, findings: Findings) -> tuple[str, ...]:
         f"The data cannot tell whether {effect} changed: in some domain its causes never take "
         "values like those in the others."
         for effect in findings.untestable
+    ]
+    cautions += [
+        f"Left out of {domain}: {count} transitions with a reading far outside all the others."
+        for domain, count in zip(table.domains, table.glitches, strict=True)
+        if count
     ]
     if layout.unpaid is not None:
         cautions.append(

@@ -1,6 +1,6 @@
 """Reading a new domain: its change factors, and whether to trust a transfer to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
 from typing import final
@@ -9,22 +9,14 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import chdtri
 
+from shiftrl._storage import stored
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.calibration import misfit
-from shiftrl.model.estimation import MOST_ROWS, estimate
+from shiftrl.model.estimation import MOST_ROWS, update
 from shiftrl.model.fitting import Fit
+from shiftrl.model.layout import Rows
 from shiftrl.model.model import Model
-from shiftrl.model.table import Rows
-
-WIDEST_ERROR = 0.3
-"""The largest standard error, in standard deviations of the sources, that pins θ down."""
-
-RANGE_TOLERANCE = 0.1
-MISFIT_CHANCE = 0.002
-MISFIT_MARGIN = 1.25
-ENDING_SURPRISE = 10.0
-EXTRAPOLATION_ERROR = 0.25
-LEAST_TRANSFER_ERROR = 0.03
+from shiftrl.model.trials import Forecast, Trials
 
 
 class Verdict(StrEnum):
@@ -33,7 +25,44 @@ class Verdict(StrEnum):
     INTERPOLATING = "interpolating"
     EXTRAPOLATING = "extrapolating"
     UNCERTAIN = "uncertain"
+    UNLEARNED = "unlearned"
     UNEXPLAINED = "unexplained"
+
+
+@final
+@stored("criteria")
+@dataclass(frozen=True)
+class Criteria:
+    """The limits between the verdicts. θ is in standard deviations of the sources.
+
+    Attributes:
+        misfit_chance: How often chance alone may pass for a misfit.
+        misfit_margin: A misfit must be this many times the worst on held-out source rows.
+        ending_surprise: The nats that unforeseen terminations may cost.
+        extrapolation_error: The share of its reach past the sources that the model may be off by.
+        transfer_error: The least error allowed to a changed effect, as a share of its spread.
+        fewest_transitions: A shorter log cannot show a change that no source had.
+        action_evidence: The chi-square by which the actions' effects must stand out of the noise.
+        widest_error: The largest standard error that places θ at all.
+        range_tolerance: How far θ may lie outside the sources' range.
+        error_cost: The share of the gain over random actions that θ's error may cost.
+        least_share: The share of the way from random actions that a policy must get.
+        brief_gain: After brief training, the gain must be this many times the spread of random
+            actions' returns, unless it is that share of the way to the ceiling.
+    """
+
+    misfit_chance: float = 0.002
+    misfit_margin: float = 1.25
+    ending_surprise: float = 10.0
+    extrapolation_error: float = 0.25
+    transfer_error: float = 0.03
+    fewest_transitions: int = 10
+    action_evidence: float = 4.0
+    widest_error: float = 0.7
+    range_tolerance: float = 0.1
+    error_cost: float = 0.1
+    least_share: float = 0.5
+    brief_gain: float = 3.0
 
 
 @final
@@ -46,17 +75,24 @@ class Reading:
     verdict: Verdict
     reason: str
 
+    def but(self, verdict: Verdict, reason: str) -> "Reading":
+        """This reading with another finding. The graver of the two stands."""
+        graver = list(Verdict).index(verdict) > list(Verdict).index(self.verdict)
+        return replace(self, verdict=verdict, reason=reason) if graver else self
 
-def read_domain(model: Model, data: Trajectories, blur: np.ndarray | float = 0.0) -> Reading:
-    """Estimate the change factors of the domain behind `data`, with the model frozen.
+
+def read_domain(
+    model: Model, data: Trajectories, criteria: Criteria, blur: np.ndarray | float = 0.0
+) -> Reading:
+    """Estimate the change factors of the domain behind `data`, and judge the model's fit to it.
 
     `blur` is how far each state may be misread there, beyond what the sources showed.
     """
-    axes, rows = model.calibration.axes, model.layout.rows(data)
-    rows = rows.take(slice(None, None, 1 + len(data) // MOST_ROWS))
-    mean, covariance = estimate(model.fit, rows)
-    factors = axes.standard(mean)
-    uncertainty = axes.deviation(covariance) * model.calibration.inflation
+    axes, clean = model.calibration.axes, model.layout.without_glitches(data)
+    rows = model.layout.rows(clean).take(slice(None, None, 1 + len(clean) // MOST_ROWS))
+    belief = update(model.prior, rows, model.fit.mechanisms)
+    factors = axes.standard(belief.mean)
+    uncertainty = axes.deviation(belief.covariance) * model.calibration.inflation
     sources = model.explanation.factor_table
     nearest = np.clip(factors, sources.min(0), sources.max(0))
 
@@ -66,55 +102,150 @@ def read_domain(model: Model, data: Trajectories, blur: np.ndarray | float = 0.0
     # It does not read how blurred its states are, but has trained only on the sources' blur.
     weight = np.sqrt(axes.importance) * (axes.minimal | model.blurred)
     overshoot = weight * (np.abs(factors - nearest) - 2 * uncertainty)
-    samples = f"{len(data)} transition{'s' * (len(data) != 1)}"
-    misfits = partial(_misfitting, model, rows, mean, axes.raw(nearest))
+    samples = f"{len(clean)} transition{'s' * (len(clean) != 1)}"
+    misfits = partial(_misfitting, model, criteria, rows, belief.mean, axes.raw(nearest))
     if misfitting := misfits(blur):
         verdict = Verdict.UNEXPLAINED
         reason = (
             f"No change factors fit these {samples}: the mechanism of "
-            f"{' and '.join(misfitting)} differs in a way that no source showed."
+            f"{' and '.join(misfitting)} differs in a way that no source showed. Check the "
+            "columns and their units; if they are right, keep learning there with `extend`."
         )
-    elif np.any(doubt > WIDEST_ERROR):
+    elif lack := _lack_of_evidence(model, criteria, rows, belief.mean, clean):
+        verdict, reason = Verdict.UNCERTAIN, lack
+    elif np.any(doubt > criteria.widest_error):
         verdict, axis = Verdict.UNCERTAIN, int(np.argmax(doubt))
         reason = (
             f"With {samples}, {axes.names[axis]} is known only to ±{2 * uncertainty[axis]:.2g}, "
-            f"and the sources span {np.ptp(sources[:, axis]):.2g}; more or more varied data "
-            "would help."
+            f"and the sources span {np.ptp(sources[:, axis]):.2g}. Log for longer, in the "
+            f"conditions where the sources differ in {' or '.join(model.explanation.changes)}."
         )
-    elif np.any(overshoot > RANGE_TOLERANCE):
+    elif np.any(overshoot > criteria.range_tolerance):
         verdict, axis = Verdict.EXTRAPOLATING, int(np.argmax(overshoot))
         reason = (
             f"The model fits, but {axes.names[axis]} is {factors[axis]:.2f}, outside the sources' "
-            f"{sources[:, axis].min():.2f} to {sources[:, axis].max():.2f}."
+            f"{sources[:, axis].min():.2f} to {sources[:, axis].max():.2f}. Test the policy "
+            "before you rely on it, or add a source on that side."
         )
     elif np.any(blur) and misfits(0.0):
         verdict = Verdict.EXTRAPOLATING
         reason = (
             "The model fits only as well as the frames allow: they are coarser, noisier or in "
-            "other colours than the sources'."
+            "other colours than the sources'. Test the policy before you rely on it."
         )
     else:
         verdict = Verdict.INTERPOLATING
         reason = f"The model fits these {samples}, and the domain lies within the sources' range."
+    if len(clean) < len(data):
+        reason += f" Left out for a wild reading: {len(data) - len(clean)} more."
     return Reading(factors, uncertainty, verdict, reason)
 
 
+def judge_policy(
+    reading: Reading, expected: Forecast, trials: Trials, criteria: Criteria
+) -> Reading:
+    """`reading`, or a graver finding from the policy's trials on the sources."""
+    gain = expected.on_sources - expected.random
+    earns = (
+        f"In the nearest sources the policy earns {expected.on_sources:.4g}, "
+        f"and random actions {expected.random:.4g}"
+    )
+    train = "Fit with more `steps`, or with none so that training goes on while it improves"
+
+    def short_of(reference: float) -> bool:
+        return gain < criteria.least_share * (reference - expected.random)
+
+    if gain <= 2 * expected.gain_error or not trials.beats_idling:
+        idling = f"holding one action earns {trials.idle.mean():.4g} over all the sources"
+        reason = (
+            f"{earns}; {idling}. It has learned nothing that shows. {train}; if that was so, check "
+            "that the actions can change the reward, and that exploring ever meets it."
+        )
+        return reading.but(Verdict.UNLEARNED, reason)
+    if short_of(expected.survival):
+        reason = f"{earns}, but its episodes end early: lasting would earn {expected.survival:.4g}."
+        return reading.but(Verdict.UNLEARNED, f"{reason} {train}.")
+    # The best return is unknown. A policy well under the ceiling must show that it has settled.
+    faint = trials.brief and gain < criteria.brief_gain * expected.random_spread
+    if short_of(expected.ceiling) and (trials.improving or faint):
+        why = "it was still improving fast" if trials.improving else "training was brief"
+        return reading.but(Verdict.UNLEARNED, f"{earns}. More may be possible, and {why}. {train}.")
+    if reading.verdict != Verdict.INTERPOLATING:
+        return reading
+    if expected.error_cost > criteria.error_cost * gain:
+        reason = (
+            f"{earns}, but a θ as rough as this estimate cost it {expected.error_cost:.3g} there. "
+            "A longer log, with more varied actions, would pin θ down."
+        )
+        return reading.but(Verdict.UNCERTAIN, reason)
+    if expected.poor - expected.random < criteria.least_share * gain:
+        reason = (
+            f"{earns}, but here, between them, it may earn only {expected.poor:.4g}. Test it "
+            "with `shiftrl.evaluate`, or add a source near this domain."
+        )
+        return reading.but(Verdict.UNCERTAIN, reason)
+    return replace(reading, reason=f"{reading.reason} {earns}.")
+
+
+def _predicted(model: Model, rows: Rows, factors: np.ndarray) -> np.ndarray:
+    return Fit(model.fit.mechanisms, factors[:, None].astype(np.float32)).assess(rows)
+
+
+def _lack_of_evidence(
+    model: Model, criteria: Criteria, rows: Rows, factors: np.ndarray, data: Trajectories
+) -> str | None:
+    """Why these rows would fit even if the domain had changed in a way that matters."""
+    layout, usable = model.layout, int(rows.present[:, 0].sum())
+    if usable < criteria.fewest_transitions:
+        return (
+            f"Only {usable} of the transitions can be checked against the model. Log at least "
+            f"{criteria.fewest_transitions + layout.window.length} in a row."
+        )
+    if data.rewards is None:
+        return (
+            "The log has no rewards, so the reward went unchecked: the goal may have moved. "
+            "Add them to the log, or test the policy before you rely on it."
+        )
+
+    is_action = layout.cause_of_input >= len(layout.states)
+    shuffled = rows.causes[:, np.random.default_rng(0).permutation(len(rows.effects))]
+    other = rows._replace(causes=np.where(is_action, shuffled, rows.causes))
+    (mean, noise, _), (moved, _, _) = (_predicted(model, each, factors) for each in (rows, other))
+    shown = np.sum((rows.present.T * (moved - mean) / noise)[:-1] ** 2) >= criteria.action_evidence
+    taken = data.actions.reshape(len(data), -1).astype(float)
+    acting = model.fit.mechanisms.masks.inputs.any(0)
+    read = np.isin(np.arange(taken.shape[1]) + len(layout.states), layout.cause_of_input[acting])
+    constant = np.array(layout.actions)[(np.ptp(taken, axis=0) == 0) & (read | ~read.any())]
+    if len(constant) or (read.any() and not shown):
+        return (
+            f"The log does not show what {' and '.join(constant) or 'acting'} does, so even a "
+            "reversed effect would go unseen. Log a stretch in which each action varies widely."
+        )
+    return None
+
+
 def _misfitting(
-    model: Model, rows: Rows, factors: np.ndarray, nearest: np.ndarray, blur: np.ndarray | float
+    model: Model,
+    criteria: Criteria,
+    rows: Rows,
+    factors: np.ndarray,
+    nearest: np.ndarray,
+    blur: np.ndarray | float,
 ) -> list[str]:
     """The effects that misfit by more than both chance and the held-out sources allow."""
-    alone = np.stack([factors, nearest])[:, :, None].astype(np.float32)
-    here, there = (Fit(model.fit.mechanisms, each).assess(rows)[0] for each in alone)
+    here, there = (_predicted(model, rows, each)[0] for each in (factors, nearest))
     # The model is rougher beyond the sources, in step with how far it has to reach.
     changes = model.fit.mechanisms.masks.factors.any(1)
-    rough = np.maximum(model.calibration.transfer_error, LEAST_TRANSFER_ERROR * changes)
+    rough = np.maximum(model.calibration.transfer_error, criteria.transfer_error * changes)
     # A step is misread at both of its ends.
     rough[:-2] = np.hypot(rough[:-2], 2**0.5 * blur / model.layout.effect_scale[:-2])
-    allowance = np.hypot(EXTRAPOLATION_ERROR * (here - there), rough[:, None])
+    allowance = np.hypot(criteria.extrapolation_error * (here - there), rough[:, None])
     counts = rows.present.sum(0).clip(1)
-    chance = MISFIT_CHANCE / len(counts)
+    chance = criteria.misfit_chance / len(counts)
     by_chance = np.sqrt(np.stack([chdtri(counts, chance), np.full(len(counts), chdtri(1, chance))]))
-    limits = np.maximum(by_chance / np.sqrt(counts), MISFIT_MARGIN * model.calibration.usual_misfit)
-    limits[0, -1] += ENDING_SURPRISE
+    limits = np.maximum(
+        by_chance / np.sqrt(counts), criteria.misfit_margin * model.calibration.usual_misfit
+    )
+    limits[0, -1] += criteria.ending_surprise
     excess = np.max(misfit(model.fit, factors, rows, allowance) / limits, axis=0)
     return [model.layout.effects[effect] for effect in np.argsort(-excess) if excess[effect] > 1]

@@ -13,15 +13,6 @@ from shiftrl.report.explanation import Estimate, add_explanation
 from shiftrl.report.logs import add_logs
 from shiftrl.report.page import Page
 
-ADVICE = {
-    "extrapolating": "Test the policy before you rely on it, or train on a wider range.",
-    "uncertain": "Log more steps, with actions that vary, and adapt again.",
-    "unexplained": (
-        "Do not rely on this policy. Check the log's columns and units; if they are right, "
-        "keep learning in the new domain with the agent's `extend`."
-    ),
-}
-
 
 @final
 @dataclass(frozen=True)
@@ -39,17 +30,17 @@ class Adaptation:
         if not isinstance(policy, AdaptedPolicy):
             return ["This agent's method gives no verdict on its policies.", *self.notes]
         lines = [f"Verdict: {policy.verdict}. {policy.reason}"]
-        lines += [ADVICE[policy.verdict]] if policy.verdict in ADVICE else []
+        if math.isfinite(policy.value_at_risk):
+            low, high = policy.expected_return
+            lines.append(
+                f"Expect a mean return of {low:.4g} to {high:.4g} an episode (a 90% interval). "
+                f"The value at risk is {policy.value_at_risk:.3g}."
+            )
         errors = self._by_factor(policy.uncertainty)
         for factor, value in self._by_factor(policy.change_factors).items():
             lines.append(
                 f"In {self.name}, {factor} is {value:.2f} with a standard error of "
                 f"{errors[factor]:.2g}; {self._neighbours(factor, value)}."
-            )
-        if math.isfinite(policy.value_at_risk):
-            lines.append(
-                f"About {policy.value_at_risk:.3g} of discounted return is at risk from errors in "
-                "the model. That is an estimate, not a guarantee."
             )
         return [*lines, *self.notes]
 
@@ -61,6 +52,7 @@ class Adaptation:
         return {
             "verdict": str(policy.verdict),
             "reason": policy.reason,
+            "expected_return": list(policy.expected_return),
             "value_at_risk": policy.value_at_risk,
             "change_factors": self._by_factor(policy.change_factors),
             "uncertainty": self._by_factor(policy.uncertainty),

@@ -12,9 +12,9 @@ from matplotlib.patches import Rectangle
 from shiftrl.data.collection import collect
 from shiftrl.experiments import building
 from shiftrl.experiments.results import Results
-from shiftrl.model.vision.looks import Look
-from shiftrl.model.vision.scene import Scene
-from shiftrl.model.vision.sprites import SpriteEncoder
+from shiftrl.perception.vision.looks import Look
+from shiftrl.perception.vision.scene import Scene
+from shiftrl.perception.vision.sprites import SpriteEncoder
 from shiftrl.report.figures import WIDTH, drawing, shortened
 from shiftrl.report.page import Page
 from shiftrl.report.tables import Table

@@ -78,15 +78,24 @@ def _add_verdicts(page: Page, results: Results) -> None:
         tally = ", ".join(f"{verdict} ({count} of {len(scores)})" for verdict, count in verdicts)
         usual = verdicts[0][0]
         reason = next(score.reason for score in scores if score.verdict == usual)
-        risks = [score.value_at_risk for score in scores if score.value_at_risk is not None]
-        risk = number(float(np.median(risks)), returns.scale_of(results)) if risks else "–"
-        rows.append([target, tally if len(scores) > 1 else usual, reason or "", risk])
+        scale, measured = returns.scale_of(results), float(np.mean([one.returns for one in scores]))
+        intervals = [one.expected_return for one in scores if one.expected_return]
+        expected = (
+            " to ".join(number(end, scale) for end in np.mean(intervals, 0)) if intervals else "–"
+        )
+        risks = [one.value_at_risk for one in scores if one.value_at_risk is not None]
+        risk = number(float(np.median(risks)), scale) if risks else "–"
+        verdict = tally if len(scores) > 1 else usual
+        rows.append([target, verdict, reason or "", expected, number(measured, scale), risk])
     if rows:
         page.heading("Whether to trust it")
+        header = ["Target", "Verdict", "Why", "Expected return", "Measured", "Value at risk"]
         page.table(
-            Table(["Target", "Verdict", "Why", "Value at risk"], rows, labels=3),
-            f"What {results.reference} said of its own policy, before it was scored. The value at "
-            "risk is in reward units, and is an estimate and not a guarantee.",
+            Table(header, rows, labels=3),
+            f"What {results.reference} said of its own policy before it was scored, beside the "
+            "mean return that it then earned. The expected return is a 90% interval, averaged over "
+            "the seeds. The value at risk is how far its lower end lies below what the right θ "
+            "would earn.",
         )
 
 

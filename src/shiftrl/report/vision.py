@@ -13,10 +13,10 @@ from PIL import Image
 from shiftrl.data.collection import collect
 from shiftrl.experiments import building
 from shiftrl.experiments.results import Results
-from shiftrl.methods.survey import StateView
-from shiftrl.model.vision import Sight
-from shiftrl.model.vision.frames import evenly_spaced
-from shiftrl.model.vision.imagery import replay, traversals
+from shiftrl.perception.features import StateFeatures
+from shiftrl.perception.vision import Sight
+from shiftrl.perception.vision.frames import evenly_spaced
+from shiftrl.perception.vision.imagery import replay, traversals
 from shiftrl.report.figures import drawing, shortened
 from shiftrl.report.page import Page, Picture
 from shiftrl.report.tables import Table
@@ -35,7 +35,7 @@ def add_sections(page: Page, results: Results) -> None:
         return
     target, make = next(iter(building.environments(results.spec, "targets").items()))
     policy = results.policy(target)
-    if isinstance(policy.view, StateView) and isinstance(policy.view.perception, Sight):
+    if isinstance(policy.view, StateFeatures) and isinstance(policy.view.perception, Sight):
         add_perception(page, policy, make, target)
         _add_turns(page, results)
 

@@ -24,6 +24,9 @@ def aligned(log: Trajectories, interface: Interface) -> tuple[Trajectories, list
     if log.has_images:
         raise InputError(f"the log holds images, but the sources have {layout}")
 
+    if set(log.names) == set(layout.own_names):
+        return replace(reordered(log, layout.own_names), state_names=layout.names), notes
+
     columns, wanted = [key(name) for name in log.names], [key(name) for name in layout.names]
     unnamed = [names == default_names(len(names)) for names in (log.names, layout.names)]
     if set(wanted) <= set(columns) and not (unnamed[0] and len(columns) > len(wanted)):

@@ -1,0 +1,171 @@
+"""The change factors that a policy is given while it trains, in real and in imagined domains."""
+
+from dataclasses import dataclass, replace
+from typing import Any, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from shiftrl.control.features import FeatureExtractor, Step
+from shiftrl.control.streams import CompiledStream
+from shiftrl.methods.dataset import Dataset
+from shiftrl.model.imagination import ImaginedDomains, between_neighbours, imagined_factors
+from shiftrl.model.model import Model
+from shiftrl.perception.features import Context, StateFeatures
+
+FACTOR_SLOTS = 8
+"""Networks always read this many change factors, so that all methods share compiled programs."""
+
+DRAWS = 64
+IMAGINED_DOMAINS = 512
+IMAGINED_STARTS = 8192
+IMAGINED_HORIZON = 64
+
+Slots = Float[np.ndarray, "*batch slots"]
+
+
+def in_slots(factors: np.ndarray) -> Slots:
+    slots = np.zeros((*factors.shape[:-1], FACTOR_SLOTS), np.float32)
+    slots[..., : factors.shape[-1]] = factors
+    return slots
+
+
+@final
+@dataclass(frozen=True)
+class Conditioning:
+    """What the network reads in each source, and any imagined experience.
+
+    An episode is given its source's `change_factors` off by a normal `error`. With `blended`,
+    every other one is given a θ on the way to a neighbouring source.
+    """
+
+    extractor: StateFeatures
+    change_factors: dict[str, Slots]
+    error: Slots | float = 0.0
+    blended: bool = False
+    imagined: CompiledStream | None = None
+
+    @classmethod
+    def blind(cls, dataset: Dataset) -> "Conditioning":
+        """All the states, and nothing about the domain."""
+        return cls(dataset.extractor(), dict.fromkeys(dataset.states, in_slots(np.zeros(0))))
+
+    @classmethod
+    def on(cls, model: Model, dataset: Dataset, visible: np.ndarray, envs: int) -> "Conditioning":
+        """(s_min, θ_min), for every θ that the policy may be given.
+
+        So many imagined `envs` cover those that no source has. If the model cannot imagine, the
+        sources on either side stand in.
+        """
+        axes, extractor = model.calibration.axes, dataset.extractor(visible)
+        sources = model.explanation.change_factors
+        factors = {name: in_slots(axes.for_policy(row)) for name, row in sources.items()}
+        error = in_slots(axes.for_policy(model.calibration.usual_error))
+        if not (envs and model.can_imagine and axes.minimal.any()):
+            return cls(extractor, factors, error, blended=True)
+
+        rng, windows = np.random.default_rng(0), np.concatenate(list(dataset.windows.values()))
+        states = windows[:, : len(model.layout.states)]
+        margin = 0.1 * np.ptp(states, axis=0) * ~model.layout.window.discrete
+        imagined = imagined_factors(model.explanation.factor_table, axes, IMAGINED_DOMAINS)
+        # Episodes begin as real ones do. Training also starts them anywhere, from the second half.
+        starts = [
+            rng.choice(each, IMAGINED_STARTS // 2) for each in (dataset.first_windows(), windows)
+        ]
+        dynamics: Any = ImaginedDomains(
+            layout=model.layout,
+            mechanisms=model.fit.mechanisms,
+            factors=jnp.asarray(axes.raw(imagined)),
+            labels=jnp.asarray(in_slots(axes.for_policy(imagined))),
+            starts=jnp.asarray(np.concatenate(starts)),
+            bounds=jnp.asarray([states.min(0) - margin, states.max(0) + margin]),
+            actions=dataset.interface.actions,
+        )
+        return cls(
+            extractor, factors, error, imagined=_stream(dynamics, extractor, envs, IMAGINED_HORIZON)
+        )
+
+    def contexts(self, dataset: Dataset, names: list[str]) -> Context:
+        """Each named source's own θ."""
+        return dataset.contexts(names, np.array([self.change_factors[name] for name in names]))
+
+    def draws(self, names: list[str], rng: np.random.Generator) -> Slots:
+        """For each of `names`, the θ of `DRAWS` episodes. The first is never blended."""
+        sources = np.array(list(self.change_factors.values()))
+        own = np.array([list(self.change_factors).index(name) for name in names])
+        drawn = np.repeat(sources[own, None], DRAWS, axis=1)
+        if self.blended:
+            drawn[:, 1::2] = between_neighbours(sources, own.repeat(DRAWS // 2), rng).reshape(
+                len(own), DRAWS // 2, -1
+            )
+        return rng.normal(drawn, self.error)
+
+    def covered(self, names: list[str]) -> Slots:
+        """A sample of all the θ that a network trains on, in the sources `names`."""
+        rng = np.random.default_rng(0)
+        real = self.draws(names * (1 + IMAGINED_DOMAINS // DRAWS // len(names)), rng)
+        drawn = [
+            real.reshape(-1, FACTOR_SLOTS),
+            *(self.change_factors[name][None] for name in names),
+        ]
+        if self.imagined is not None:
+            drawn.append(self._dynamics.labels)
+        return np.concatenate(drawn, dtype=np.float32)
+
+    def whole_episodes(self, count: int, horizon: int) -> CompiledStream:
+        """Imagined episodes that begin, and last, as real ones do."""
+        firsts = np.tile(self._dynamics.starts[: IMAGINED_STARTS // 2], (2, 1))
+        dynamics = replace(self._dynamics, starts=firsts, most_doubt=np.inf)
+        return _stream(dynamics, self.extractor, count, horizon)
+
+    def features(self, dataset: Dataset) -> Float[np.ndarray, "rows features"]:
+        """A sample of what the network reads."""
+        blocks = []
+        for name, windows in dataset.windows.items():
+            own = windows[:: 1 + len(windows) // 2000, : len(self.extractor.centre)]
+            states = (own - self.extractor.centre) * self.extractor.gain
+            blocks.append(np.hstack([states, np.tile(self.change_factors[name], (len(states), 1))]))
+        return np.concatenate(blocks)
+
+    @property
+    def _dynamics(self) -> Any:
+        return self.imagined and self.imagined.dynamics
+
+
+@final
+class Redrawn(FeatureExtractor):
+    """`inner`, with the next row of the context's change factors in each episode."""
+
+    inner: StateFeatures
+
+    def blank(self) -> PyTree:
+        return self.inner.blank(), np.int32(-1)
+
+    def __call__(self, memory: PyTree, step: Step, context: Context) -> tuple[PyTree, Array]:
+        episode = (memory[1] + step.first) % DRAWS
+        own = Context(context.observation_factors, context.change_factors[episode])
+        inner, features = self.inner(memory[0], step, own)
+        return (inner, episode), features
+
+
+@final
+class _Labelled(FeatureExtractor):
+    """The features of an imagined window, which arrives with its own change factors."""
+
+    real: StateFeatures
+
+    def blank(self) -> None:
+        return None
+
+    def __call__(self, memory: None, step: Step, context: PyTree) -> tuple[None, Array]:
+        return None, self.real.features(step.observation, step.observation[-FACTOR_SLOTS:])
+
+
+def _stream(
+    dynamics: ImaginedDomains, extractor: StateFeatures, envs: int, horizon: int
+) -> CompiledStream:
+    horizons, no_action = np.full(envs, horizon, np.int32), dynamics.actions.blank(envs)
+    stream = CompiledStream(dynamics, _Labelled(extractor), None, horizons, no_action, shared=True)
+    return jax.device_put(stream)

@@ -1,0 +1,203 @@
+"""What has been seen of the sources, from which every method gets its states and their scale."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import final
+
+import jax
+import numpy as np
+from jaxtyping import Float, PyTree
+
+from shiftrl._errors import InputError
+from shiftrl._storage import stored
+from shiftrl.control.behaviour import EpsilonGreedy
+from shiftrl.control.checkpoints import remembered
+from shiftrl.control.episodes import Episodes, record
+from shiftrl.control.features import RawFeatures
+from shiftrl.control.learner import RewardScale
+from shiftrl.data.domain import Domain, SimulatedDomain, simulated
+from shiftrl.data.logs.alignment import aligned
+from shiftrl.data.spaces import Categories, Interface, Vectors
+from shiftrl.data.trajectories import Trajectories
+from shiftrl.model.history import choose_window
+from shiftrl.model.layout import Layout
+from shiftrl.model.model import sketch_factors
+from shiftrl.model.window import Window
+from shiftrl.perception.base import Perception, PerceptionLearner
+from shiftrl.perception.features import Context, StateFeatures
+from shiftrl.perception.observed import ObservedStates
+from shiftrl.perception.vision import MiSSVAE
+
+RANDOM_STEPS = 24_000
+MAX_RANDOM_BYTES = 300e6
+RECORDING_ENVS = 64
+SHORTEST_RANDOM_RUN = 300
+SCALING_ROWS = 40_000
+
+
+@final
+@stored("dataset")
+@dataclass(frozen=True)
+class Dataset:
+    """Each source's transitions, as states. `sketch` holds rough change factors for each."""
+
+    interface: Interface
+    perception: Perception
+    observation_factors: dict[str, PyTree]
+    states: dict[str, Trajectories]
+    reward_scale: RewardScale
+    window: Window
+    sketch: dict[str, Float[np.ndarray, " factors"]]
+
+    @cached_property
+    def layout(self) -> Layout:
+        each = max(SCALING_ROWS // len(self.states), 500)
+        return Layout.of([log.thinned(each) for log in self.states.values()], self.window, None)
+
+    @cached_property
+    def windows(self) -> dict[str, Float[np.ndarray, "rows columns"]]:
+        """A sample of each source's full windows."""
+        found = {}
+        for name, log in self.states.items():
+            sample = log.thinned(max(SCALING_ROWS // len(self.states), 500))
+            before, _, full = self.window.over(self.layout.without_glitches(sample))
+            found[name] = before[full | ~full.any()]
+        return found
+
+    def first_windows(self) -> Float[np.ndarray, "rows columns"]:
+        """The windows with which episodes began."""
+        logs = self.states.values()
+        states = np.concatenate([log.observations[log.episode_starts] for log in logs], dtype=float)
+        low, high = self.layout.plausible[:, : states.shape[1]]
+        actions = self.interface.actions
+        plausible = np.all((low <= states) & (states <= high), axis=1)
+        return self.window.begin(states[plausible], actions.in_units(actions.blank(1))[0])
+
+    def extractor(self, visible: np.ndarray | bool = True) -> StateFeatures:
+        """Features in the scale of the data, which show only the `visible` states."""
+        window, layout = self.window, self.layout
+        if not isinstance(self.interface.observations, Vectors):
+            # An image encoder has a history of its own.
+            window = replace(window, state_lags=0, action_lags=0)
+        shown = np.append(visible & np.ones(len(window.states), bool), [True] * len(window.actions))
+        columns = np.concatenate(list(self.windows.values()))[:, : window.size]
+        varies = np.ptp(columns, axis=0) > 0
+        varies[window.flags] = True
+        gain = varies * shown[window.owners[: window.size]] / layout.cause_scale[: window.size]
+        centre, gain = np.array([layout.cause_centre[: window.size], gain], np.float32)
+        return StateFeatures(self.perception, window, self.interface.actions, centre, gain)
+
+    def contexts(self, names: Sequence[str], change_factors: np.ndarray) -> Context:
+        """The contexts of the domains `names`, stacked. `change_factors` has a row for each."""
+        factors = [self.observation_factors[name] for name in names]
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *factors)
+        return Context(stacked, change_factors.astype(np.float32))
+
+    def ceiling(self, name: str, played: Episodes, time_limit: int | None) -> float:
+        """What an episode would earn in the source `name` at its best reward on every step."""
+        log = self.layout.without_glitches(self.states[name])
+        rewards, ends = np.asarray(log.rewards), log.terminations
+        each = rewards[~ends].max() if not ends.all() else 0.0
+        steps = played.longest(time_limit)
+        return max(each * steps, max(each, 0) * (steps - 1) + rewards[ends].max(initial=-np.inf))
+
+    def pooled(self) -> "Dataset":
+        """This dataset for a method that does not tell the domains apart."""
+        common = self.perception.common_factors(list(self.observation_factors.values()))
+        return replace(self, observation_factors=dict.fromkeys(self.states, common))
+
+    def extended(self, recorded: Mapping[str, Trajectories]) -> "Dataset":
+        states = dict(self.states)
+        for name, readings in recorded.items():
+            more = self.perception.infer(readings, self.observation_factors[name])
+            states[name] = Trajectories.concatenate([states[name], more])
+        return replace(self, states=states)
+
+
+def gather(
+    sources: Mapping[str, Domain],
+    learner: PerceptionLearner | Perception | None,
+    seed: int,
+    window: Window | None = None,
+) -> Dataset:
+    """Act at random in every environment, read every log, and learn to perceive.
+
+    The data choose the `window`, unless one is given.
+    """
+    return remembered(lambda: _gather(sources, learner, seed, window), list(sources.values()))
+
+
+def _gather(
+    sources: Mapping[str, Domain],
+    learner: PerceptionLearner | Perception | None,
+    seed: int,
+    window: Window | None,
+) -> Dataset:
+    environments = simulated(sources)
+    first = next(iter(environments.values()))
+    interface, played = first.interface, _random_play(environments, seed)
+    data = {
+        name: played[name] if name in played else draw(domain, interface, seed)
+        for name, domain in sources.items()
+    }
+    for name, log in data.items():
+        if log.rewards is None:
+            raise InputError(f"the log {name!r} has no rewards, which a source needs")
+
+    perception: Perception
+    if isinstance(learner, Perception):
+        perception = learner
+    elif learner is None and isinstance(interface.observations, Vectors):
+        perception = ObservedStates.of(interface.observations, data.values())
+    else:
+        with closing(first._make()) as env:
+            logs = {name: replace(log, action_space=env.action_space) for name, log in data.items()}
+        perception = (learner or MiSSVAE()).fit(logs, seed)
+    factors = {name: perception.calibrate(log) for name, log in data.items()}
+    # Spaces have no stored form.
+    states = {
+        name: replace(
+            perception.states(log, factors[name]), observation_space=None, action_space=None
+        )
+        for name, log in data.items()
+    }
+
+    sketch = {}
+    if window is None:
+        categories: Categories = ((),) * len(perception.names)
+        if isinstance(perception, ObservedStates) and isinstance(interface.observations, Vectors):
+            categories = interface.observations.categories
+        rng = np.random.default_rng(seed)
+        table, free = choose_window(states, rng, Window(categories, interface.actions.categories))
+        window, sketch = table.layout.window, sketch_factors(table, free, rng)
+    rewards = np.concatenate([np.asarray(log.rewards) for log in played.values()])
+    terminations = np.concatenate([log.terminations for log in played.values()])
+    scale = RewardScale.of(rewards, terminations)
+    return Dataset(interface, perception, factors, states, scale, window, sketch)
+
+
+def _random_play(domains: Mapping[str, SimulatedDomain], seed: int) -> dict[str, Trajectories]:
+    """Large frames allow few steps, which then go to few environments so that each gets far."""
+    largest = max(np.prod(domain.observation_shape) for domain in domains.values())
+    affordable = max(MAX_RANDOM_BYTES / (2 * largest), 500 * len(domains))
+    steps_each = min(max(RANDOM_STEPS, 1000 * len(domains)), affordable) / len(domains)
+    played: dict[str, Trajectories] = {}
+    for interface in dict.fromkeys(domain.interface for domain in domains.values()):
+        alike = {name: one for name, one in domains.items() if one.interface == interface}
+        envs = min(int(steps_each / SHORTEST_RANDOM_RUN) * len(alike), RECORDING_ENVS)
+        envs, steps = max(envs, len(alike)), round(steps_each * len(alike))
+        random = EpsilonGreedy(None, 1.0, interface.actions, persistence=0.25)
+        logs = record(list(alike.values()), RawFeatures(), None, random, envs, steps, seed)
+        played |= zip(alike, logs, strict=True)
+    return played
+
+
+def draw(domain: Domain, interface: Interface, seed: int) -> Trajectories:
+    """All that a log holds, or a target's allowance of random play, checked against `interface`."""
+    data, assumed = aligned(domain.collect(domain.allowance, seed), interface)
+    for note in assumed:
+        warnings.warn(note, stacklevel=2)
+    return data

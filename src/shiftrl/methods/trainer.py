@@ -1,0 +1,349 @@
+"""How long a policy trains, and for which horizon.
+
+A short warm-up gives a policy that gets somewhere. Its data then set the scale of the states, and
+whatever else a method learns from data, for the rest of the training. That goes in cycles, each
+with a falling learning rate, for as long as the return on the sources improves.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, final
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from shiftrl.control.behaviour import Displaced, EpsilonGreedy
+from shiftrl.control.checkpoints import remembered
+from shiftrl.control.episodes import Episodes, play, record
+from shiftrl.control.learner import Learner
+from shiftrl.control.networks import Network
+from shiftrl.control.policy import PlainPolicy
+from shiftrl.control.pqn import PQN
+from shiftrl.control.replay import Replay, replay_in
+from shiftrl.control.sac import SAC
+from shiftrl.control.sensors import open_reader
+from shiftrl.control.streams import charge, open_stream
+from shiftrl.control.training import LearningCurve, Trained, test_count, train
+from shiftrl.data.domain import SimulatedDomain
+from shiftrl.data.spaces import ContinuousActions
+from shiftrl.methods.conditioning import FACTOR_SLOTS, Conditioning, Redrawn
+from shiftrl.methods.dataset import RECORDING_ENVS, Dataset
+
+WARM_UP = 0.3
+"""The share of the steps, and of the learner's schedules, that the warm-up takes."""
+
+WARM_START = 0.15
+CYCLES = (0.4, 0.4, 0.7, 1.0, 1.2)
+"""The most cycles that follow the warm-up, as shares of the learner's `steps`."""
+
+DISCOUNTS = (0.9, 0.99, 0.997)
+TIE = 0.01
+"""Returns within this share of the gain over random actions count as equally good."""
+
+RECORDED_SHARE = 0.08
+MAX_RECORDED_BYTES = 150e6
+DISPLACEMENT = 0.7
+IMAGINED_TESTS = 128
+LONGEST_IMAGINED = 3000
+
+
+class Candidate(NamedTuple):
+    """A checkpoint, with its returns on the sources and in imagined domains."""
+
+    network: Network
+    real: Episodes
+    imagined: Float[np.ndarray, " episodes"]
+    discount: float
+
+
+@final
+@dataclass(frozen=True)
+class Stage:
+    """A policy in training: its best checkpoint so far, and the last stretch of training."""
+
+    learner: Learner
+    conditioning: Conditioning
+    best: Candidate
+    trained: Trained
+    curve: LearningCurve
+    random: Episodes
+
+    @property
+    def gain(self) -> float:
+        """The best mean return on the sources, above that of random actions."""
+        return float(self.best.real.returns.mean() - self.random.returns.mean())
+
+    @property
+    def improving(self) -> bool:
+        """Whether the last third of training still brought a fifth of the gain."""
+        returns, steps = self.curve.returns.mean(1), self.curve.steps
+        earlier = returns[steps <= steps[-1] * 2 / 3].max(initial=self.random.returns.mean())
+        return bool(returns.max() - earlier > self.gain / 5)
+
+
+@final
+@dataclass(frozen=True)
+class Trainer:
+    """Trains one network in all the `domains`.
+
+    Given `steps`, it trains for so many. Given a `learner`, it keeps to all its settings. What is
+    not given is chosen by the returns on the sources, with `discount` as the first to try.
+    """
+
+    domains: Mapping[str, SimulatedDomain]
+    learner: Learner | None
+    steps: int | None
+    seed: int
+    discount: float = Learner.discount
+
+    @property
+    def first_learner(self) -> Learner:
+        return self.learner or self._usual_learner.with_discount(self.discount)
+
+    @property
+    def brief(self) -> bool:
+        """Whether training is cut to well under its usual length."""
+        return self.budget < self._usual_learner.steps / 2
+
+    @property
+    def _usual_learner(self) -> Learner:
+        return SAC() if isinstance(self.members[0].interface.actions, ContinuousActions) else PQN()
+
+    @property
+    def members(self) -> list[SimulatedDomain]:
+        return list(self.domains.values())
+
+    @property
+    def budget(self) -> int:
+        return self.steps or self.first_learner.steps
+
+    def warm_up(
+        self, dataset: Dataset, conditioning: Conditioning, network: Network | None = None
+    ) -> Stage:
+        """Train briefly, from `network` if there is one.
+
+        Where that gets nowhere, a short horizon is tried too: distant costs can drown the signal,
+        or make ending the episode look best.
+        """
+
+        def attempt(learner: Learner) -> Stage:
+            schedule = 0.0 if network is None else WARM_START, WARM_UP
+            start = {"network": network, "schedule": schedule, "checkpoints": 3}
+            trained = self._train(learner, dataset, conditioning, WARM_UP, self.seed, **start)
+            best = self._best(trained, learner, conditioning, random)
+            return Stage(learner, conditioning, best, trained, trained.curve, random)
+
+        kept = remembered(lambda: tuple(self._random_tests(dataset, conditioning)), self.members)
+        random = Episodes(*kept)
+        usual = attempt(self.first_learner)
+        stuck = usual.gain < 2 * random.returns.std() and self._far_from_ceiling(usual, dataset)
+        if self.learner is not None or self.discount == DISCOUNTS[0] or not stuck:
+            return usual
+        short = attempt(usual.learner.with_discount(DISCOUNTS[0]))
+        better = short.gain > 2 * max(usual.gain, 0) and self._ahead(short.best, usual.best, short)
+        winner, loser = (short, usual) if better else (usual, short)
+        steps = winner.curve.steps + loser.curve.steps[-1]
+        return replace(winner, curve=replace(winner.curve, steps=steps))
+
+    def recorded(self, stage: Stage, dataset: Dataset, seed: int) -> Dataset:
+        """`dataset` with more data, from the checkpoints at several levels of exploration.
+
+        The weaker checkpoints matter most: they fail in the ways that a good policy avoids. So
+        does a displaced policy, which finds the walls that a slow drift would end at.
+        """
+        return remembered(lambda: self._record(stage, dataset, seed), self.members)
+
+    def finish(self, first: Stage, dataset: Dataset, conditioning: Conditioning) -> Stage:
+        """Train under `conditioning` to the end, starting from the warm-up's policy."""
+        carried: dict[str, Any] = {
+            "network": first.best.network.rebased(
+                *_line(conditioning, first.conditioning, dataset)
+            ),
+            "replay": _carried_replay(first, conditioning, dataset),
+        }
+        if self.learner or self.steps:
+            warm_ups = round(first.curve.steps[-1] / first.trained.curve.steps[-1])
+            return self._cycle(first, dataset, conditioning, 1 - warm_ups * WARM_UP, 7, carried)
+
+        stage = self._cycle(first, dataset, conditioning, CYCLES[0], 4, carried)
+        # One cycle is enough if the warm-up did as well, and imagined domains are no harder.
+        returns = [first.best.real.returns, stage.best.real.returns]
+        returns += [stage.best.imagined] * (conditioning.imagined is not None)
+        setbacks = int(np.ptp([each.mean() for each in returns]) <= TIE * abs(stage.gain))
+        for share in CYCLES[1:]:
+            # Where much may be left to gain, a longer horizon gets one more chance.
+            if setbacks > self._far_from_ceiling(stage, dataset):
+                break
+            learner, start = stage.learner, dict[str, Any](state=stage.trained.state)
+            if setbacks and (longer := [each for each in DISCOUNTS if each > learner.discount]):
+                # The replay's returns were summed for the old horizon.
+                learner = self.first_learner.with_discount(longer[0])
+                start = {"network": stage.best.network}
+            onward = self._cycle(
+                replace(stage, learner=learner), dataset, conditioning, share, 4, start
+            )
+            setbacks = 0 if self._ahead(onward.best, stage.best, stage) else setbacks + 1
+            if self._ahead(stage.best, onward.best, stage, chance=0.0):
+                onward = replace(onward, best=stage.best)
+            stage = onward
+        return stage
+
+    def blind(self, dataset: Dataset) -> tuple[PlainPolicy, LearningCurve]:
+        """A policy that is told nothing about its domain, and sees as in the first of them."""
+        first = self.warm_up(dataset, Conditioning.blind(dataset))
+        dataset = self.recorded(first, dataset, self.seed + 2)
+        conditioning = Conditioning.blind(dataset)
+        last = self.finish(first, dataset, conditioning)
+        contexts = conditioning.contexts(dataset, list(self.domains))
+        context = jax.tree.map(lambda rows: rows[0], contexts)
+        policy = PlainPolicy(dataset.interface, conditioning.extractor, context, last.best.network)
+        return policy, last.curve
+
+    def _cycle(
+        self,
+        before: Stage,
+        dataset: Dataset,
+        conditioning: Conditioning,
+        share: float,
+        checkpoints: int,
+        start: dict[str, Any],
+    ) -> Stage:
+        seed = self.seed + len(before.curve.steps)
+        start = start | {"schedule": (WARM_UP, 1.0), "checkpoints": checkpoints}
+        trained = self._train(before.learner, dataset, conditioning, share, seed, **start)
+        best, curve = (
+            self._best(trained, before.learner, conditioning, before.random),
+            before.curve.then(trained.curve),
+        )
+        return Stage(before.learner, conditioning, best, trained, curve, before.random)
+
+    def _train(
+        self,
+        learner: Learner,
+        dataset: Dataset,
+        conditioning: Conditioning,
+        share: float,
+        seed: int,
+        **start: Any,
+    ) -> Trained:
+        return train(
+            learner,
+            self.members,
+            Redrawn(conditioning.extractor),
+            self._drawn_contexts(dataset, conditioning, learner.envs),
+            dataset.reward_scale,
+            steps=max(1, round(share * self.budget)),
+            seed=seed,
+            extra=conditioning.imagined,
+            test_seed=self.seed + 1,
+            **start,
+        )
+
+    def _drawn_contexts(self, dataset: Dataset, conditioning: Conditioning, envs: int) -> Any:
+        names = list(self.domains) * math.ceil(envs / len(self.domains))
+        return dataset.contexts(names, conditioning.draws(names, np.random.default_rng(self.seed)))
+
+    def _random_tests(self, dataset: Dataset, conditioning: Conditioning) -> Episodes:
+        learner, extractor = self.first_learner, Redrawn(conditioning.extractor)
+        count = test_count(learner, len(self.domains))
+        contexts = self._drawn_contexts(dataset, conditioning, count)
+        with open_stream(self.members, extractor, contexts, count, learner.episode_steps) as stream:
+            played = play(
+                stream, EpsilonGreedy(None, 1.0, dataset.interface.actions), self.seed + 1
+            )
+        charge(self.members, played.lengths)
+        return played
+
+    def _best(
+        self, trained: Trained, learner: Learner, conditioning: Conditioning, random: Episodes
+    ) -> Candidate:
+        """Of the checkpoints that do about best on the sources, the best in imagined domains."""
+        means = np.array([each.returns.mean() for each in trained.tests])
+        good = np.flatnonzero(means >= means.max() - TIE * abs(means.max() - random.returns.mean()))
+        candidates = []
+        for index in good[::-1].tolist():
+            network, real, imagined = trained.checkpoints[index], trained.tests[index], np.zeros(2)
+            if conditioning.imagined is not None:
+                stream = conditioning.whole_episodes(IMAGINED_TESTS, self.horizon(real))
+                greedy = EpsilonGreedy(network, 0.0, self.members[0].interface.actions)
+                imagined = play(stream, greedy, self.seed).returns
+            candidates.append(Candidate(network, real, imagined, learner.discount))
+        return max(candidates, key=lambda each: each.imagined.mean() + each.real.returns.mean())
+
+    def horizon(self, played: Episodes) -> int:
+        """How long a whole imagined episode is."""
+        return min(played.longest(self.members[0].time_limit), LONGEST_IMAGINED)
+
+    def _ahead(self, one: Candidate, other: Candidate, stage: Stage, chance: float = 1.0) -> bool:
+        """Whether `one` leads on the sources, or ties there and leads in imagined domains.
+
+        A lead must pass a tie, and `chance` standard errors.
+        """
+        for mine, theirs in (
+            (one.real.returns, other.real.returns),
+            (one.imagined, other.imagined),
+        ):
+            leads = mine - theirs
+            margin = max(TIE * abs(stage.gain), chance * leads.std() / len(leads) ** 0.5)
+            if abs(leads.mean()) > margin:
+                return bool(leads.mean() > 0)
+        return False
+
+    def _far_from_ceiling(self, stage: Stage, dataset: Dataset) -> bool:
+        """Whether the policy may be under half of the way from random actions to the best."""
+        ceilings = [
+            dataset.ceiling(name, stage.best.real.of(index, len(self.domains)), domain.time_limit)
+            for index, (name, domain) in enumerate(self.domains.items())
+        ]
+        return bool(stage.gain < (np.mean(ceilings) - stage.random.returns.mean()) / 2)
+
+    def _record(self, stage: Stage, dataset: Dataset, seed: int) -> Dataset:
+        names, networks = list(self.domains), stage.trained.checkpoints
+        rng = np.random.default_rng(seed)
+        each = math.ceil(RECORDING_ENVS / 2 / len(names))
+        # Every domain is explored alike, or hidden state would make their mechanisms look unlike.
+        levels = np.linspace(0.0, 0.7, each * len(networks), dtype=np.float32) ** 2
+        # What is recorded of a frame is a sensor's reading, which may be far smaller.
+        example = np.zeros(self.members[0].observation_shape, np.uint8)
+        read = open_reader(dataset.observation_factors[names[0]], example.shape)
+        most = MAX_RECORDED_BYTES / (2 * (read(example) if read else example).nbytes)
+        amount = int(min(RECORDED_SHARE * self.budget, most) / len(networks))
+        extractor, contexts = (
+            stage.conditioning.extractor,
+            stage.conditioning.contexts(dataset, names),
+        )
+        for index, network in enumerate(networks):
+            epsilon = levels[len(networks) - 1 - index :: len(networks)].repeat(len(names))
+            dithered = EpsilonGreedy(network, epsilon, dataset.interface.actions, persistence=0.25)
+            offsets = rng.normal(0, DISPLACEMENT, (each, len(extractor.centre)))
+            offsets[rng.permutation(each)[: each // 2]] = 0
+            offsets = np.pad(offsets, ((0, 0), (0, FACTOR_SLOTS))).repeat(len(names), axis=0)
+            behaviour = Displaced(dithered, offsets.astype(np.float32))
+            logs = record(
+                self.members, extractor, contexts, behaviour, len(epsilon), amount, seed + index
+            )
+            dataset = dataset.extended(dict(zip(names, logs, strict=True)))
+        return dataset
+
+
+def _carried_replay(first: Stage, conditioning: Conditioning, dataset: Dataset) -> Replay | None:
+    """The learner's replay buffer in the features of `conditioning`, if it is to be kept."""
+    replay = replay_in(first.trained.state) if first.learner.keep_replay else None
+    if replay is None:
+        return None
+    rows, (matrix, offset) = replay.rows, _line(first.conditioning, conditioning, dataset)
+    before, after = (
+        (np.asarray(seen) @ matrix + offset).astype(np.float32)
+        for seen in (rows.features, rows.next_features)
+    )
+    return replace(replay, rows=rows._replace(features=before, next_features=after))
+
+
+def _line(given: Conditioning, wanted: Conditioning, dataset: Dataset) -> tuple[Array, Array]:
+    """The matrix and the offset that best take one conditioning's features to another's."""
+    inputs, outputs = given.features(dataset), wanted.features(dataset)
+    inputs = np.column_stack([inputs, np.ones(len(inputs))])
+    fit: Any = np.linalg.lstsq(inputs, outputs, rcond=1e-4)[0]
+    return fit[:-1], fit[-1]

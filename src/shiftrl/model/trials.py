@@ -1,0 +1,178 @@
+"""What a policy earned on its sources, and from that what to expect of it in a new domain."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, final
+
+import numpy as np
+from jaxtyping import Float
+from scipy.optimize import isotonic_regression
+from scipy.spatial.distance import cdist
+
+from shiftrl._storage import stored
+
+Points = Float[np.ndarray, "points factors"]
+BySource = Float[np.ndarray, " sources"]
+ByEpisode = Float[np.ndarray, "sources episodes"]
+
+
+class Forecast(NamedTuple):
+    """The mean return of a policy in one domain, beside what it and chance earn in those nearby.
+
+    `low` to `high` is the 90% interval for a measured mean, and `poor` a true mean that is passed
+    nine times in ten. `error_cost` is the return lost to θ's error.
+    """
+
+    mean: float
+    low: float
+    high: float
+    poor: float
+    error_cost: float
+    on_sources: float
+    random: float
+    random_spread: float
+    gain_error: float
+    ceiling: float
+    survival: float
+
+
+@final
+@stored("trials")
+@dataclass(frozen=True)
+class Trials:
+    """Whole episodes of the final policy. Distances are between θ_min as the policy reads it.
+
+    Attributes:
+        factors: Each source's θ.
+        returns: With the policy told that θ.
+        mistaken: From the same starts, with the policy told a θ that is off by `errors`.
+        random: With random actions.
+        idle: With one action throughout, from the starts of the first episodes.
+        ceiling: What the best reward seen, paid on every step, would come to.
+        survival: What the policy would earn if no episode ended early, where lasting pays.
+        improving: Whether training stopped while the returns still rose.
+        brief: Whether it was cut to well under its usual length.
+        imagined_returns: One episode in the model for each of `imagined_factors`, if any.
+        episodes: The interval is for the mean of this many.
+        neighbours: The imagined episodes that are averaged around a θ.
+        model_tolerance: How far they may miss the sources' returns, as a share of the gain over
+            random actions, and still say how the return varies between them.
+        nugget: The distance that two domains with the same θ count as being apart.
+        outside_risk: The spread of the return, as a share of that gain, one unit past the sources.
+    """
+
+    factors: Points
+    returns: ByEpisode
+    mistaken: ByEpisode
+    errors: ByEpisode
+    random: ByEpisode
+    idle: ByEpisode
+    ceiling: BySource
+    survival: BySource
+    improving: bool
+    brief: bool
+    imagined_factors: Points
+    imagined_returns: Float[np.ndarray, " points"]
+    episodes: int = 30
+    neighbours: int = 32
+    model_tolerance: float = 0.15
+    nugget: float = 0.02
+    outside_risk: float = 0.2
+
+    @property
+    def model_agrees(self) -> bool:
+        """Whether the model's episodes come out as the real ones do."""
+        if len(self.imagined_returns) == 0:
+            return False
+        means = self.returns.mean(1)
+        miss = np.abs(means - self._imagined(self.factors)).mean()
+        return bool(miss < self.model_tolerance * np.mean(means - self.random.mean(1)))
+
+    @property
+    def beats_idling(self) -> bool:
+        """Whether the policy does more than save the cost of acting."""
+        leads = self.returns[:, : self.idle.shape[1]] - self.idle
+        gain = self.returns.mean() - self.random.mean()
+        return bool(leads.mean() > max(leads.std() / leads.size**0.5, gain / 50))
+
+    def forecast(self, estimate: np.ndarray, error: np.ndarray, given: np.ndarray) -> Forecast:
+        """For a policy that is `given` a θ, in a domain whose own is `estimate` ± `error`.
+
+        Each draw takes a true θ, reads the return there off the sources by kriging, takes off
+        what a θ so far wrong cost in the trials, and adds the chance of a few episodes.
+        """
+        rng, draws, count = np.random.default_rng(0), 512, self.returns.shape[1]
+        truths = estimate + error * rng.normal(size=(draws, len(estimate)))
+        weights, spread = self._kriging(truths)
+        near = weights.mean(0).clip(0) / weights.mean(0).clip(0).sum()
+        means, variances = self.returns.mean(1), self.returns.var(1, ddof=1)
+        gain = max(near @ (means - self.random.mean(1)), 0.0)
+
+        trend, residuals = np.zeros(draws), means
+        offsets = mistakes = np.linalg.norm(truths - given, axis=1)
+        if self.model_agrees:
+            trend, residuals = self._imagined(truths), means - self._imagined(self.factors)
+        else:
+            # Nothing shows that the policy does any better than to take this for a source.
+            offsets = mistakes + rng.random(draws) * cdist([given], self.factors).min()
+        outside = np.linalg.norm(
+            truths - truths.clip(self.factors.min(0), self.factors.max(0)), axis=1
+        )
+        variance = (
+            spread * self._roughness(residuals, variances / count)
+            + weights**2 @ variances / count
+            + (self.outside_risk * gain * outside) ** 2
+        )
+        unseen_failures = gain * rng.beta(0.1, count / (near @ near), draws)
+        true_means = trend + weights @ residuals - self._cost(offsets, near) - unseen_failures
+        true_means += np.sqrt(variance) * rng.standard_t(max(len(means), 4), draws)
+        measured = rng.normal(true_means, np.sqrt(near @ variances / self.episodes))
+
+        # A return that many episodes reach exactly, and none passes, is the most there is.
+        best = self.returns.max()
+        best = best if np.mean(self.returns == best) > 0.25 else np.inf
+        low, high = np.quantile(measured.clip(max=best), [0.05, 0.95])
+        figures = (
+            true_means.clip(max=best).mean(),
+            low,
+            high,
+            np.quantile(true_means, 0.1),
+            self._cost(mistakes, near).mean(),
+            near @ means,
+            near @ self.random.mean(1),
+            near @ self.random.std(1),
+            np.sqrt(near**2 @ (variances + self.random.var(1, ddof=1)) / count),
+            near @ self.ceiling,
+            near @ self.survival,
+        )
+        return Forecast(*map(float, figures))
+
+    def _imagined(self, points: Points) -> np.ndarray:
+        distances = cdist(points, self.imagined_factors)
+        nearest = np.argpartition(distances, self.neighbours, axis=1)[:, : self.neighbours]
+        return self.imagined_returns[nearest].mean(1)
+
+    def _kriging(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's weights on the sources and its variance, for a unit Brownian motion."""
+        count = len(self.factors)
+        system = np.ones((count + 1, count + 1))
+        system[:-1, :-1] = cdist(self.factors, self.factors) + self.nugget
+        np.fill_diagonal(system, 0)
+        towards = np.vstack([cdist(self.factors, points) + self.nugget, np.ones(len(points))])
+        solution = np.linalg.solve(system, towards)
+        return solution[:-1].T, np.sum(solution * towards, 0).clip(0) / 2
+
+    def _roughness(self, values: BySource, noise: BySource) -> float:
+        """The variance that `values` gain over a unit of distance, from neighbouring sources."""
+        distances = cdist(self.factors, self.factors) + self.nugget
+        np.fill_diagonal(distances, np.inf)
+        other = distances.argmin(1)
+        squares = (values - values[other]) ** 2 - noise - noise[other]
+        return max(squares.sum(), 0.0) / distances.min(1).sum()
+
+    def _cost(self, offsets: np.ndarray, near: BySource) -> np.ndarray:
+        """The return lost to a θ that is off by each of `offsets`. It can only grow with them."""
+        order = np.argsort(self.errors, axis=None)
+        weights = np.repeat(near + 0.1 / len(near), self.errors.shape[1])[order]
+        losses = isotonic_regression((self.returns - self.mistaken).ravel()[order], weights=weights)
+        errors = np.append(0, self.errors.ravel()[order])
+        return np.interp(offsets, errors, np.append(0, losses.x.clip(0)))

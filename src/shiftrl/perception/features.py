@@ -1,0 +1,58 @@
+"""What a policy's network reads: a window of standardised states, and change factors."""
+
+from typing import final
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from shiftrl._storage import stored
+from shiftrl.control.features import FeatureExtractor, Step
+from shiftrl.data.spaces import Actions
+from shiftrl.model.window import Window
+from shiftrl.perception.base import Perception
+
+
+@final
+@stored("context")
+class Context(eqx.Module):
+    """What is fixed within a domain: θ_o for perception, and the vector that the network reads."""
+
+    observation_factors: PyTree
+    change_factors: Float[np.ndarray, "*domains slots"]
+
+
+@final
+@stored("state-features")
+class StateFeatures(FeatureExtractor):
+    """The window, then the context's change factors. A column with zero gain is hidden.
+
+    `actions` may be None if the window has no history. Standardised values are cut at `limit`.
+    """
+
+    perception: Perception
+    window: Window = eqx.field(static=True)
+    actions: Actions | None = eqx.field(static=True)
+    centre: Float[np.ndarray, " columns"]
+    gain: Float[np.ndarray, " columns"]
+    limit: float = eqx.field(static=True, default=100.0)
+
+    def blank(self) -> PyTree:
+        inner = self.perception.blank()
+        return (inner, np.zeros(len(self.centre), np.float32)) if self.window.length else inner
+
+    def __call__(self, memory: PyTree, step: Step, context: Context) -> tuple[PyTree, Array]:
+        inner, before = memory if self.window.length else (memory, None)
+        inner, state = self.perception(inner, step, context.observation_factors)
+        if before is None or self.actions is None:
+            return inner, self.features(self.window.present(state), context.change_factors)
+        action = self.actions.in_units(step.action)
+        fresh, moved = self.window.begin(state, action), self.window.advance(before, action, state)
+        window = jnp.where(step.first, fresh, moved)
+        return (inner, window), self.features(window, context.change_factors)
+
+    def features(self, window: Array, change_factors: Array | np.ndarray) -> Array:
+        """`window` may be a longer one than this extractor's own."""
+        standard = (window[..., : len(self.centre)] - self.centre) * self.gain
+        return jnp.concatenate([standard.clip(-self.limit, self.limit), change_factors], -1)

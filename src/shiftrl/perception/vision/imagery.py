@@ -1,0 +1,76 @@
+"""Pictures of what a trained MiSS-VAE sees and expects, at the encoder's resolution."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from shiftrl._errors import InputError
+from shiftrl.control.sensors import sensed
+from shiftrl.data.trajectories import Trajectories
+from shiftrl.perception.vision.encoder import Encoder
+from shiftrl.perception.vision.frames import shrink
+from shiftrl.perception.vision.prior import Prior
+from shiftrl.perception.vision.record import action_features
+from shiftrl.perception.vision.scenery import Frames
+from shiftrl.perception.vision.sight import ObservationFactors, Sight
+
+
+class Replay(NamedTuple):
+    """Consecutive frames. The predictions see the first of them, then only the actions."""
+
+    seen: Frames
+    reconstructed: Frames
+    predicted: Frames
+
+
+def replay(sight: Sight, data: Trajectories, factors: ObservationFactors, steps: int) -> Replay:
+    """The last `steps` steps of the longest episode in `data`, or as many as it has."""
+    bounds = np.append(np.flatnonzero(data.episode_starts), len(data))
+    longest = np.argmax(np.diff(bounds))
+    episode = data[bounds[longest] : bounds[longest + 1]]
+    if len(episode) < 2:
+        raise InputError("a replay needs an episode of at least two steps")
+    count = min(steps + 1, len(episode) - 1)
+    codes, velocities = len(sight.encoder.names), len(sight.posterior.moving)
+    states = sight.states(episode, factors).next_observations[-count:, : codes + velocities]
+
+    taken = action_features(sight.actions, sight.actions.encode(episode.actions)[-count:])
+    dynamics = sight.dynamics_factors(data, factors)
+    ahead = _forecast(sight.prior, states[0], np.stack([taken[:-1], taken[1:]], axis=1), dynamics)
+    frames = sensed(episode, factors.reframe).next_observations[-count:]
+    return Replay(
+        np.stack([shrink(frame, sight.encoder.resolution) for frame in frames]),
+        _draw(sight.encoder, states[:, :codes], factors.appearance),
+        _draw(sight.encoder, np.vstack([states[:1], ahead])[:, :codes], factors.appearance),
+    )
+
+
+def traversals(
+    sight: Sight, factors: ObservationFactors, levels: Float[np.ndarray, " level"]
+) -> dict[str, Frames]:
+    """For each dimension of the code, the frames drawn as it alone goes through `levels`."""
+    names = sight.encoder.names
+    return {
+        name: _draw(sight.encoder, np.outer(levels, direction), factors.appearance)
+        for name, direction in zip(names, np.eye(len(names)), strict=True)
+    }
+
+
+def _draw(encoder: Encoder, codes: np.ndarray, appearance: PyTree) -> Frames:
+    return np.clip(np.asarray(_draw_all(encoder, codes, appearance)), 0, 1)
+
+
+@jax.jit
+def _draw_all(encoder: Encoder, codes: Array, appearance: PyTree) -> Array:
+    return jax.vmap(encoder.draw, (0, None))(codes, appearance)
+
+
+@jax.jit
+def _forecast(prior: Prior, state: Array, actions: Array, dynamics: Array) -> Array:
+    def advance(state: Array, pair: Array) -> tuple[Array, Array]:
+        state = prior.next_state(state, pair, dynamics)
+        return state, state
+
+    return jax.lax.scan(advance, state, actions)[1]

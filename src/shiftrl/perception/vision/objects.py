@@ -1,0 +1,313 @@
+"""The object-centric encoder, for a few things that move over a still background."""
+
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from shiftrl._storage import stored
+from shiftrl.perception.vision import grouping, scenery
+from shiftrl.perception.vision.coordinates import MEASURES, Coordinate, choose_coordinates
+from shiftrl.perception.vision.encoder import Code, Picture, ShrinkingEncoder, misplacement
+from shiftrl.perception.vision.frames import evenly_spaced
+from shiftrl.perception.vision.grouping import PIXEL_VARIANCE, Grouper, Palette
+from shiftrl.perception.vision.marks import Marks, find_marks, ink_of
+
+Reading = tuple[Marks, Palette]
+
+_BLOBS = 4
+_HIDDEN = 8
+_SIZE = MEASURES.index("size")
+_CALIBRATION_FRAMES = 64
+
+
+@stored("appearance")
+class Appearance(eqx.Module):
+    """theta_o of the object encoder: how one domain's frames look, in colours from 0 to 1."""
+
+    background: Picture
+    palette: Palette
+    threshold: Float[Array, ""]
+    """A pixel nearer to the background than this is background."""
+    noise: Float[Array, ""]
+    """The standard deviation of the background, from 0 to 255."""
+
+
+@stored("blob-decoder")
+class BlobDecoder(eqx.Module):
+    """Draws each object as a few Gaussian blobs, which the code moves and fades."""
+
+    resting: Float[Array, "object 3 blob"]
+    """Each blob's x, y and log area at the mean code."""
+    log_spread: Float[Array, "object 2 blob"]
+    linear: Float[Array, "object 3 blob code"]
+    hidden: Float[Array, "object hidden code"]
+    hidden_bias: Float[Array, "object hidden"]
+    output: Float[Array, "object 3 blob hidden"]
+    reach: Float[Array, "object 3"]
+    """The scale of each object's motion, so that all weights are near 1 at any resolution."""
+
+    def __call__(self, code: Code, position: Array) -> tuple[Array, Array]:
+        """The log area of each object at each position, and of each object in all."""
+        bend = jnp.einsum(
+            "kabh,kh->kab", self.output, jnp.tanh(self.hidden @ code + self.hidden_bias)
+        )
+        reach = jax.lax.stop_gradient(self.reach)[..., None]
+        blobs = self.resting + reach * (self.linear @ code + bend)
+        variance = jnp.exp(2 * self.log_spread) + PIXEL_VARIANCE
+        log_height = blobs[:, 2] - 0.5 * jnp.log(variance).sum(1) - jnp.log(2 * jnp.pi)
+        fall = sum(
+            jnp.square(position[axis] - blobs[:, axis, :, None]) / variance[:, axis, :, None]
+            for axis in (0, 1)
+        )
+        density = jax.nn.logsumexp(log_height[..., None] - 0.5 * fall, axis=1)
+        return density, jax.nn.logsumexp(blobs[:, 2], axis=1)
+
+
+@stored("object-encoder")
+class ObjectEncoder(ShrinkingEncoder):
+    """The code is a chosen few of the objects' positions, sizes and orientations."""
+
+    grouper: Grouper
+    decoder: BlobDecoder
+    selection: Float[Array, "code object measure"]
+    centre: Code
+    scale: Code
+    usual: Float[Array, "object 3"]
+    """The objects' `grouping.profile` in the sources."""
+    sources: Appearance
+    """The sources' appearances, stacked."""
+    names: tuple[str, ...] = eqx.field(static=True)
+    resolution: int = eqx.field(static=True)
+    mark_count: int = eqx.field(static=True)
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return tuple(f"object{index}" for index in range(len(self.usual)))
+
+    def calibrate(self, frames: scenery.Frames) -> Appearance:
+        threshold = scenery.noise_threshold(frames)
+        known = list(np.asarray(self.sources.background))
+        background = scenery.matching_background(frames, known, threshold)
+        sample = frames[evenly_spaced(len(frames), _CALIBRATION_FRAMES, repeat=True)]
+        marks = _marks_of(sample, background, threshold, self.mark_count)
+        palette = grouping.matching_palette(self.grouper, marks, self.sources.palette, self.usual)
+        return _appearance(frames, background, palette, threshold)
+
+    def blur(self, appearance: Appearance, coarseness: float) -> np.ndarray:
+        known = np.all(np.asarray(self.sources.palette) == appearance.palette, axis=(1, 2)).any()
+        extra_noise = float(appearance.noise - self.sources.noise.max())
+        return misplacement(coarseness, extra_noise, not known) / np.asarray(self.scale)
+
+    def read(self, image: Picture, appearance: Appearance) -> Reading:
+        marks = find_marks(image, appearance.background, appearance.threshold, self.mark_count)
+        return marks, appearance.palette
+
+    def encode(self, reading: Reading) -> tuple[Code, Code]:
+        selection, centre, scale, usual = jax.lax.stop_gradient(
+            (self.selection, self.centre, self.scale, self.usual)
+        )
+        measures, in_view = _measure(self.grouper, reading, usual)
+        code = ((selection * measures).sum((1, 2)) - centre) / scale
+        in_view = jnp.where(jnp.arange(len(MEASURES)) == _SIZE, 1, in_view[:, None])
+        return code, jnp.where(selection == 0, 1, jax.lax.stop_gradient(in_view)).min((1, 2))
+
+    def reconstruction_loss(self, codes: Array, readings: Reading) -> Array:
+        """Nats a mark under the blobs, plus the error in each object's area."""
+        marks, palettes = readings
+        shares = jax.vmap(self.grouper)(marks, palettes)
+        density, log_area = jax.vmap(self.decoder)(codes, marks.position)
+        log_chance = density - jax.nn.logsumexp(log_area, axis=1)[:, None, None]
+        # A stray mark far from every blob is noise, and must not drag the blobs to it.
+        log_chance = jnp.logaddexp(log_chance, -12.0)
+        weights = shares * marks.ink[:, None]
+        placing = (weights * (jnp.log(shares + 1e-9) - log_chance)).sum() / (weights.sum() + 1e-9)
+        area = (weights / jax.vmap(grouping.contrast)(marks, palettes)).sum(2)
+        area, usual_area = jax.lax.stop_gradient((area, jnp.exp(self.usual[:, 0])))
+        return placing + jnp.mean((jnp.exp(log_area) - area * log_area) / usual_area)
+
+    def draw(self, code: Code, appearance: Appearance) -> Picture:
+        image = appearance.background
+        height, width, _ = image.shape
+        x, y = jnp.meshgrid(jnp.arange(width), jnp.arange(height))
+        position = jnp.stack([x.ravel() - (width - 1) / 2, (height - 1) / 2 - y.ravel()])
+        covers = jnp.minimum(jnp.exp(self.decoder(code, position)[0]), 1)
+        for cover, colour in zip(covers, appearance.palette, strict=True):
+            image += cover.reshape(height, width, 1) * (colour - image)
+        return image
+
+    def edge_strengths(self) -> Array:
+        moves = jnp.square(self.decoder.linear).sum(1).mean(1)
+        return jnp.sqrt(moves + jnp.square(self.decoder.hidden).mean(1) + 1e-8)
+
+    def jump_sizes(self) -> Code:
+        side = max(self.sources.background.shape[1:3])
+        return jax.lax.stop_gradient(side / 3 / self.scale)
+
+
+def discover_objects(
+    domains: Sequence[scenery.Frames],
+    firsts: Sequence[np.ndarray],
+    *,
+    resolution: int,
+    most: int,
+    restarts: int,
+    key: PRNGKeyArray,
+) -> tuple[ObjectEncoder, list[Appearance], float] | None:
+    """An encoder for these frames, their appearances, and how loosely blobs fit the objects.
+
+    `firsts` marks the frames that do not follow the one before. Looseness is in nats a mark,
+    and near zero for compact objects. Returns None if nothing is seen to move.
+    """
+    samples = [frames[evenly_spaced(len(frames), 200)] for frames in domains]
+    thresholds = [scenery.noise_threshold(sample) for sample in samples]
+    backgrounds = scenery.source_backgrounds(samples, thresholds)
+    scenes = list(zip(domains, backgrounds, thresholds, strict=True))
+    inked = np.concatenate([_inked_pixels(*scene) for scene in scenes])
+    if not inked.any():
+        return None
+    mark_count = min(
+        16 * int(1.15 * np.quantile(inked, 0.99) / 16 + 1), backgrounds[0][..., 0].size
+    )
+    marks = [_marks_of(*scene, mark_count) for scene in scenes]
+
+    # Colours may differ between domains, so the search sees one and the rest are matched to it.
+    search_key, decoder_key = jax.random.split(key)
+    clearest = max(range(len(marks)), key=lambda domain: _range_of_motion(marks[domain]))
+    split = len(domains[clearest]) * 4 // 5
+    held_out = jax.tree.map(lambda leaf: leaf[split:], marks[clearest])
+    grouper, palette, scatter = grouping.find_objects(
+        jax.tree.map(lambda leaf: leaf[:split], marks[clearest]),
+        held_out,
+        side=max(backgrounds[0].shape[:2]),
+        most=most,
+        restarts=restarts,
+        key=search_key,
+    )
+    grouper, palette, usual = _largest_first(grouper, palette, marks[clearest])
+
+    palettes = [palette]
+    for domain_marks in marks:
+        rows = evenly_spaced(len(domain_marks.ink), _CALIBRATION_FRAMES, repeat=True)
+        sample = jax.tree.map(lambda leaf, rows=rows: leaf[rows], domain_marks)
+        palettes.append(grouping.matching_palette(grouper, sample, palette[None], usual))
+    appearances = list(map(_appearance, samples, backgrounds, palettes[1:], thresholds))
+
+    measured = [
+        _measure_all(grouper, pair, usual) for pair in zip(marks, palettes[1:], strict=True)
+    ]
+    measures, in_view = (np.concatenate(part) for part in zip(*measured, strict=True))
+    visible = in_view > 0.99
+    coordinates = choose_coordinates(measures, visible, firsts)
+    if not coordinates:
+        return None
+    selection = np.stack([coordinate.weights(len(palette)) for coordinate in coordinates])
+    values = np.einsum("fkm,ckm->fc", measures, selection)
+    seen = np.ma.array(values, mask=~_in_view(coordinates, visible))
+    centre, scale = np.array([seen.mean(0), seen.std(0)], np.float32)
+    codes = ((seen - centre) / scale).filled(0)
+    encoder = ObjectEncoder(
+        grouper=grouper,
+        decoder=_first_decoder(codes, measures, visible, np.asarray(usual), decoder_key),
+        selection=jnp.asarray(selection),
+        centre=jnp.asarray(centre),
+        scale=jnp.asarray(scale),
+        usual=usual,
+        sources=jax.tree.map(lambda *leaves: jnp.asarray(np.stack(leaves)), *appearances),
+        names=tuple(coordinate.name for coordinate in coordinates),
+        resolution=resolution,
+        mark_count=mark_count,
+    )
+    return encoder, appearances, scatter - _ink_entropy(np.asarray(held_out.ink))
+
+
+def _measure(grouper: Grouper, reading: Reading, usual: Array) -> tuple[Array, Array]:
+    """Each object's `MEASURES`, and how well it is in view."""
+    marks, palette = reading
+    cover = grouper(marks, palette) * marks.ink / grouping.contrast(marks, palette)
+    x, y = marks.position
+    area = cover.sum(1) + 1e-4
+    x, y, stretch, tilt = (
+        (cover * term).sum(1) / area for term in (x, y, x * x - y * y, 2 * x * y)
+    )
+    radius = jnp.exp(usual[:, 1:]).sum(1)
+    stretch, tilt = (stretch - x * x + y * y) / radius, (tilt - 2 * x * y) / radius
+    in_view = jnp.clip(5 * area / jnp.exp(usual[:, 0]) - 0.5, 0, 1)
+    return jnp.stack([x, y, jnp.sqrt(area), stretch, tilt], axis=1), in_view
+
+
+_measure_all = jax.jit(jax.vmap(_measure, (None, (0, None), None)))
+_find_all_marks = jax.jit(jax.vmap(find_marks, (0, None, None, None)), static_argnums=3)
+
+
+def _marks_of(frames: np.ndarray, background: np.ndarray, threshold: float, count: int) -> Marks:
+    return jax.device_get(_find_all_marks(frames, background, np.float32(threshold), count))
+
+
+@jax.jit
+def _inked_pixels(frames: Array, background: Array, threshold: Array) -> Array:
+    return jax.vmap(lambda image: jnp.count_nonzero(ink_of(image, background, threshold)))(frames)
+
+
+def _range_of_motion(marks: Marks) -> float:
+    ink, position = np.asarray(marks.ink), np.asarray(marks.position)
+    centres = (position * ink[:, None]).sum(2) / (ink.sum(1, keepdims=True) + 1e-9)
+    return float(centres.var(0).sum())
+
+
+def _ink_entropy(ink: np.ndarray) -> float:
+    """The fewest nats that could place a mark, which a perfect drawing of each frame needs."""
+    chances = ink / (ink.sum(1, keepdims=True) + 1e-9)
+    return float(-(ink * np.log(chances + 1e-12)).sum() / (ink.sum() + 1e-9))
+
+
+def _appearance(
+    frames: np.ndarray, background: np.ndarray, palette: Palette, threshold: float
+) -> Appearance:
+    noise = scenery.noise_level(frames, background, threshold)
+    return Appearance(jnp.asarray(background), palette, jnp.float32(threshold), jnp.float32(noise))
+
+
+@jax.jit
+def _largest_first(
+    grouper: Grouper, palette: Palette, marks: Marks
+) -> tuple[Grouper, Palette, Array]:
+    """Order the objects by their ink, so that their names do not depend on the seed."""
+    shares = jax.vmap(grouper, (0, None))(marks, palette)
+    order = jnp.argsort(-(shares * marks.ink[:, None]).sum((0, 2)))
+    ordered = eqx.tree_at(lambda grouper: grouper.output, grouper, grouper.output[order])
+    return ordered, palette[order], grouping.profile(marks, shares, palette)[order]
+
+
+def _in_view(coordinates: Sequence[Coordinate], visible: np.ndarray) -> np.ndarray:
+    return np.column_stack([visible[:, one.owner] | (one.measure == _SIZE) for one in coordinates])
+
+
+def _first_decoder(
+    codes: np.ndarray, measures: np.ndarray, visible: np.ndarray, usual: np.ndarray, key: Array
+) -> BlobDecoder:
+    """Blobs scattered over each object, which follow its centre by least squares."""
+    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    objects, size = len(usual), codes.shape[1]
+    inputs = np.column_stack([codes, np.ones(len(codes))])
+    fits = np.zeros((objects, 3, size + 1))
+    for owner, rows in enumerate(visible.T):
+        fits[owner, :2] = np.linalg.lstsq(inputs[rows], measures[rows, owner, :2])[0].T
+    fits[:, 2, -1] = usual[:, 0] - np.log(_BLOBS)
+    reach = np.ones((objects, 3))
+    reach[:, :2] += np.linalg.norm(fits[:, :2, :-1], axis=(1, 2))[:, None] / 2
+    extent = np.pad(np.exp(usual[:, 1:]), ((0, 0), (0, 1)))[..., None]
+    places = np.stack([generator.permutation(np.linspace(-1, 1, _BLOBS)) for _ in range(3)])
+    arrays = (
+        fits[..., -1:] + extent * places,
+        np.log(0.5 * extent[:, :2]).repeat(_BLOBS, 2),
+        (fits[..., :-1] / reach[..., None])[:, :, None].repeat(_BLOBS, 2),
+        generator.normal(0, 0.3, (objects, _HIDDEN, size)),
+        generator.normal(0, 0.5, (objects, _HIDDEN)),
+        generator.normal(0, 0.02, (objects, 3, _BLOBS, _HIDDEN)),
+        reach,
+    )
+    return BlobDecoder(*(jnp.asarray(array.astype(np.float32)) for array in arrays))
