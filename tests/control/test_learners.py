@@ -1,3 +1,5 @@
+from functools import partial
+
 import gymnasium
 import jax.numpy as jnp
 import numpy as np
@@ -121,3 +123,14 @@ def test_compiled_and_hosted_streams_record_true_transitions():
         np.testing.assert_allclose(data.rewards, -abs(position - 1), atol=1e-5)
         assert (data.episode_starts == (np.arange(len(data)) % 7 == 0)).all()
         assert domain.samples == len(data) == 224
+
+
+def test_every_domain_is_recorded_from_the_same_starts():
+    for wrap in (lambda env: env, gymnasium.Wrapper):
+        makers = (partial(gymnasium.make, "shiftrl/MovingGoal-v0", goal=goal) for goal in (0, 1))
+        domains = [SimulatedDomain(lambda make=make, wrap=wrap: wrap(make())) for make in makers]
+        random = EpsilonGreedy(None, 1.0, domains[0].interface.actions)
+        logs = record(domains, RawFeatures(), None, random, envs=6, steps=192, seed=0)
+        first, second = (log.observations[log.episode_starts, 0].tolist() for log in logs)
+        assert first == second
+        assert len(set(first)) == 3

@@ -10,7 +10,7 @@ def align(columns, states, width=2):
     row = [list(range(len(columns) if columns else width))]
     log = Trajectories(row, [0], [0.0], row, state_names=columns)
     layout = read_observation_space(spaces.Box(-9, 9, (2,)), states)
-    data, notes = aligned(log, Interface(layout, DiscreteActions(2)))
+    data, notes = aligned(log, Interface(layout, DiscreteActions((2,))))
     assert data.names == layout.names
     assert data.next_observations.tolist() == data.observations.tolist()
     return data.observations[0].tolist(), " ".join(notes)

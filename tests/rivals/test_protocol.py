@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
+from gymnasium.wrappers import TransformReward
 
 import shiftrl
 from shiftrl.data.domain import SimulatedDomain
@@ -36,9 +37,16 @@ def test_adapts_alike_after_reloading(name, fitted, bandit, tmp_path):
 @pytest.mark.parametrize("name", RIVALS)
 def test_the_seed_decides_the_fit_and_the_sources_pay_for_it(name, bandits):
     def policy(seed):
-        sources = {name: SimulatedDomain(make) for name, make in bandits.items()}
+        taken = {name: [] for name in bandits}
+
+        def counted(name):
+            return TransformReward(bandits[name](), lambda paid: taken[name].append(paid) or paid)
+
+        sources = {name: SimulatedDomain(partial(counted, name)) for name in bandits}
         method = make_method(name, seed=seed, steps=1).fit(sources)
-        assert all(source.samples > 4000 for source in sources.values())
+        # Tests step on to the end of a rollout, and those steps are never read.
+        for source, steps in zip(sources.values(), taken.values(), strict=True):
+            assert 1000 < source.samples == pytest.approx(len(steps), rel=0.02)
         return method.adapt(bandits["left"]).network
 
     first = policy(1)

@@ -11,7 +11,7 @@ from shiftrl.envs.image_wrappers import AddNoise, Recolour, Rotate, Shrink
 from shiftrl.perception.vision.compass import discover_compass
 from shiftrl.perception.vision.record import Record
 
-ACTIONS = DiscreteActions(4)
+ACTIONS = DiscreteActions((4,))
 
 
 class Walker(gymnasium.Env):

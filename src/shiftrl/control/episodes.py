@@ -64,10 +64,14 @@ def record(
     steps: int,
     seed: int,
 ) -> list[Trajectories]:
-    """Each domain's transitions, about `steps` in all, as its context's sensor reads them."""
+    """Each domain's transitions, about `steps` in all, as its context's sensor reads them.
+
+    All domains get the same seeds. A hidden draw that lasts for a whole episode then falls alike in
+    each, where by chance it would pass for a difference between them.
+    """
     length = 32
     with open_stream(domains, extractor, contexts, envs) as stream:
-        run, rollouts = stream.start(seed), []
+        run, rollouts = stream.start(seed, alike=len(domains)), []
         for index in range(max(1, round(steps / (envs * length)))):
             run, rows = stream.rollout(run, behaviour, key_of(seed, index), length, True)
             run.check()

@@ -65,8 +65,11 @@ class Stream(ABC):
     """Environments that step together, each seen through one extractor with its own context."""
 
     @abstractmethod
-    def start(self, seed: int, staggered: bool = False) -> Run:
-        """Begin an episode everywhere. `staggered` cuts the first ones short at random times."""
+    def start(self, seed: int, staggered: bool = False, alike: int = 1) -> Run:
+        """Begin an episode everywhere. `staggered` cuts the first ones short at random times.
+
+        Each run of `alike` environments starts from one seed.
+        """
 
     @abstractmethod
     def rollout(
@@ -144,8 +147,8 @@ class CompiledStream(eqx.Module, Stream):
     no_action: np.ndarray
     shared: bool = eqx.field(static=True, default=False)
 
-    def start(self, seed: int, staggered: bool = False) -> Run:
-        states, observations = self._begin(seed)
+    def start(self, seed: int, staggered: bool = False, alike: int = 1) -> Run:
+        states, observations = self._begin(seed, np.arange(len(self.horizons)) // alike)
         steps_left = _first_horizons(self.horizons, seed, staggered)
         return _first_run(states, observations, self.no_action, self.extractor, steps_left)
 
@@ -191,8 +194,10 @@ class CompiledStream(eqx.Module, Stream):
         """There is nothing to release."""
 
     @jax.jit
-    def _begin(self, seed: int) -> tuple[PyTree, Array]:
-        reset_keys, observe_keys = jax.random.split(jax.random.key(seed), (2, len(self.horizons)))
+    def _begin(self, seed: int, starts: np.ndarray) -> tuple[PyTree, Array]:
+        reset_keys, observe_keys = jax.random.split(jax.random.key(seed), (2, len(starts)))[
+            :, starts
+        ]
         states = self._each("reset", reset_keys)
         return states, self._each("observe", observe_keys, states)
 
@@ -225,9 +230,9 @@ class HostedStream(Stream):
         self.outcomes: list[Any] = [None] * len(domains)
         self.seeds: Sequence[int | None] = []
 
-    def start(self, seed: int, staggered: bool = False) -> Run:
+    def start(self, seed: int, staggered: bool = False, alike: int = 1) -> Run:
         envs = len(self.envs)
-        self.working, self.seeds = range(envs), episode_seeds(seed, envs)
+        self.working, self.seeds = range(envs), np.repeat(episode_seeds(seed, envs), alike).tolist()
         no_action = self.interface.actions.blank(envs)
         observations = self._step(no_action, np.zeros(envs, int))[0]
         self.seeds = [None] * envs

@@ -57,6 +57,11 @@ class Candidate(NamedTuple):
     imagined: Float[np.ndarray, " episodes"]
     discount: float
 
+    def beats(self, other: "Candidate", gain: float, imagined_errors: float = 2) -> bool:
+        """Whether this leads on the sources, or ties there and leads in imagined domains."""
+        real = _lead(self.real.returns, other.real.returns, gain, errors=1)
+        return (real or _lead(self.imagined, other.imagined, gain, imagined_errors)) > 0
+
 
 @final
 @dataclass(frozen=True)
@@ -142,7 +147,7 @@ class Trainer:
         if self.learner is not None or self.discount == DISCOUNTS[0] or not stuck:
             return usual
         short = attempt(usual.learner.with_discount(DISCOUNTS[0]))
-        better = short.gain > 2 * max(usual.gain, 0) and self._ahead(short.best, usual.best, short)
+        better = short.gain > 2 * max(usual.gain, 0) and short.best.beats(usual.best, short.gain)
         winner, loser = (short, usual) if better else (usual, short)
         steps = winner.curve.steps + loser.curve.steps[-1]
         return replace(winner, curve=replace(winner.curve, steps=steps))
@@ -184,8 +189,8 @@ class Trainer:
             onward = self._cycle(
                 replace(stage, learner=learner), dataset, conditioning, share, 4, start
             )
-            setbacks = 0 if self._ahead(onward.best, stage.best, stage) else setbacks + 1
-            if self._ahead(stage.best, onward.best, stage, chance=0.0):
+            setbacks = 0 if onward.best.beats(stage.best, stage.gain) else setbacks + 1
+            if stage.best.beats(onward.best, stage.gain, imagined_errors=0):
                 onward = replace(onward, best=stage.best)
             stage = onward
         return stage
@@ -259,37 +264,29 @@ class Trainer:
     def _best(
         self, trained: Trained, learner: Learner, conditioning: Conditioning, random: Episodes
     ) -> Candidate:
-        """Of the checkpoints that do about best on the sources, the best in imagined domains."""
-        means = np.array([each.returns.mean() for each in trained.tests])
-        good = np.flatnonzero(means >= means.max() - TIE * abs(means.max() - random.returns.mean()))
-        candidates = []
-        for index in good[::-1].tolist():
-            network, real, imagined = trained.checkpoints[index], trained.tests[index], np.zeros(2)
-            if conditioning.imagined is not None:
-                stream = conditioning.whole_episodes(IMAGINED_TESTS, self.horizon(real))
-                greedy = EpsilonGreedy(network, 0.0, self.members[0].interface.actions)
-                imagined = play(stream, greedy, self.seed).returns
-            candidates.append(Candidate(network, real, imagined, learner.discount))
-        return max(candidates, key=lambda each: each.imagined.mean() + each.real.returns.mean())
+        """Of the checkpoints that none leads on the sources, the best in imagined domains.
+
+        Without those it is the latest, which has settled furthest.
+        """
+        best = max((each.returns for each in trained.tests), key=np.mean)
+        gain, candidates = best.mean() - random.returns.mean(), []
+        for network, real in zip(trained.checkpoints, trained.tests, strict=True):
+            if _lead(best, real.returns, gain, errors=1) <= 0:
+                candidates.append(Candidate(network, real, np.zeros(1), learner.discount))
+        if conditioning.imagined is None:
+            return candidates[-1]
+
+        stream = conditioning.whole_episodes(IMAGINED_TESTS, self.horizon(candidates[-1].real))
+        for index, each in enumerate(candidates):
+            greedy = EpsilonGreedy(each.network, 0.0, self.members[0].interface.actions)
+            candidates[index] = each._replace(imagined=play(stream, greedy, self.seed).returns)
+        return max(
+            candidates[::-1], key=lambda each: each.imagined.mean() + each.real.returns.mean()
+        )
 
     def horizon(self, played: Episodes) -> int:
         """How long a whole imagined episode is."""
         return min(played.longest(self.members[0].time_limit), LONGEST_IMAGINED)
-
-    def _ahead(self, one: Candidate, other: Candidate, stage: Stage, chance: float = 1.0) -> bool:
-        """Whether `one` leads on the sources, or ties there and leads in imagined domains.
-
-        A lead must pass a tie, and `chance` standard errors.
-        """
-        for mine, theirs in (
-            (one.real.returns, other.real.returns),
-            (one.imagined, other.imagined),
-        ):
-            leads = mine - theirs
-            margin = max(TIE * abs(stage.gain), chance * leads.std() / len(leads) ** 0.5)
-            if abs(leads.mean()) > margin:
-                return bool(leads.mean() > 0)
-        return False
 
     def _far_from_ceiling(self, stage: Stage, dataset: Dataset) -> bool:
         """Whether the policy may be under half of the way from random actions to the best."""
@@ -326,6 +323,13 @@ class Trainer:
             )
             dataset = dataset.extended(dict(zip(names, logs, strict=True)))
         return dataset
+
+
+def _lead(one: np.ndarray, other: np.ndarray, gain: float, errors: float) -> float:
+    """By how much `one` leads over the same episodes; 0 within a tie or so many standard errors."""
+    leads = one - other
+    margin = max(TIE * abs(gain), errors * leads.std() / len(leads) ** 0.5)
+    return float(leads.mean()) if abs(leads.mean()) > margin else 0.0
 
 
 def _carried_replay(first: Stage, conditioning: Conditioning, dataset: Dataset) -> Replay | None:

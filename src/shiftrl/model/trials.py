@@ -57,7 +57,7 @@ class Trials:
         model_tolerance: How far they may miss the sources' returns, as a share of the gain over
             random actions, and still say how the return varies between them.
         nugget: The distance that two domains with the same θ count as being apart.
-        outside_risk: The spread of the return, as a share of that gain, one unit past the sources.
+        outside_risk: The share of that gain that is lost, on average, one unit past the sources.
     """
 
     factors: Points
@@ -76,7 +76,7 @@ class Trials:
     neighbours: int = 32
     model_tolerance: float = 0.15
     nugget: float = 0.02
-    outside_risk: float = 0.2
+    outside_risk: float = 0.15
 
     @property
     def model_agrees(self) -> bool:
@@ -117,13 +117,14 @@ class Trials:
         outside = np.linalg.norm(
             truths - truths.clip(self.factors.min(0), self.factors.max(0)), axis=1
         )
-        variance = (
-            spread * self._roughness(residuals, variances / count)
-            + weights**2 @ variances / count
-            + (self.outside_risk * gain * outside) ** 2
+        variance = spread * self._roughness(residuals, variances / count)
+        variance += weights**2 @ variances / count
+        # Failures that the trials did not meet: rare ones, and those past the sources.
+        failures = rng.beta(0.1, count / (near @ near), draws)
+        failures += self.outside_risk * outside * rng.exponential(size=draws)
+        true_means = (
+            trend + weights @ residuals - self._cost(offsets, near) - gain * failures.clip(max=1)
         )
-        unseen_failures = gain * rng.beta(0.1, count / (near @ near), draws)
-        true_means = trend + weights @ residuals - self._cost(offsets, near) - unseen_failures
         true_means += np.sqrt(variance) * rng.standard_t(max(len(means), 4), draws)
         measured = rng.normal(true_means, np.sqrt(near @ variances / self.episodes))
 

@@ -58,7 +58,7 @@ class Criteria:
     transfer_error: float = 0.03
     fewest_transitions: int = 10
     action_evidence: float = 4.0
-    widest_error: float = 0.7
+    widest_error: float = 1.0
     range_tolerance: float = 0.1
     error_cost: float = 0.1
     least_share: float = 0.5
