@@ -16,6 +16,7 @@ from gymnasium import wrappers
 from scipy.ndimage import map_coordinates
 
 import shiftrl
+from shiftrl.envs import mujoco
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,12 @@ def deadbeat(flux):
     return shiftrl.evaluate(control, motor(flux), episodes=5).mean
 
 
+def altered(task, attribute, value):
+    env = gymnasium.make(task)
+    setattr(env.unwrapped, attribute, value)
+    return env
+
+
 def built_in(name, key, value):
     return gymnasium.make(f"shiftrl/{name}-v0", **{key: value})
 
@@ -146,6 +153,11 @@ FAMILIES = {
     "no-velocity": Family(pendulum_without_velocity, GAINS, 0.8, best_swing_up),
     "late": Family(late_pendulum, GAINS, 0.8, best_swing_up),
     "motor": Family(motor, (0.10, 0.14, 0.18, 0.22), 0.165, deadbeat),
+    "acrobot": Family(partial(altered, "Acrobot-v1", "LINK_MASS_2"), (0.6, 0.9, 1.2, 1.5), 1.05),
+    "mountain-car": Family(
+        partial(altered, "MountainCar-v0", "force"), (8e-4, 1.1e-3, 1.4e-3, 1.7e-3), 1.25e-3
+    ),
+    "reacher": Family(partial(mujoco.make, "Reacher-v5"), (0.5, 0.8, 1.2, 1.6), 1.0),
     "pendulum-gain": Family(
         partial(built_in, "PendulumGain", "gain"),
         (-1.5, -1.0, -0.5, 0.5, 1.0, 1.5),

@@ -4,6 +4,7 @@ Each family has 50 draws built for each verdict. Its `unexplained` draws change 
 is the same in all its sources.
 """
 
+from collections import Counter
 from functools import partial
 
 import gymnasium
@@ -90,8 +91,11 @@ def continued_learning(agent, sources, target):
     after = [score(agent.adapt(make), make) for make in sources.values()]
     scratch = make_method("oracle", steps=200_000).fit(sources)
     scratch.adapt(target)
-    print("  continued, every 20,000 steps:", agent.curve.returns[:, 0].round())
-    print("  from scratch:", scratch.curve.returns[:, 0].round())
+    for name, curve in (("continued", agent.curve), ("from scratch", scratch.curve)):
+        print(
+            f"  {name}:",
+            dict(zip(curve.steps.tolist(), curve.returns[:, 0].round().tolist(), strict=True)),
+        )
     print("  old sources before and after:", np.round(before), np.round(after))
 
 
@@ -99,7 +103,7 @@ if __name__ == "__main__":
     for family, (make, values, alter, uninformative) in FAMILIES.items():
         sources = {str(value): partial(make, value) for value in values}
         agent = shiftrl.AdaRL().fit(sources)
-        right, risks, losses = dict.fromkeys(shiftrl.Verdict, 0), [], []
+        right, risks, losses = Counter(), [], []
         for verdict, target, plain, log in draws(make, values[-1], alter, uninformative):
             policy = agent.adapt(log)
             right[verdict] += policy.verdict == verdict

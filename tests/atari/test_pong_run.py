@@ -14,7 +14,7 @@ import shiftrl
 from shiftrl import experiments
 from shiftrl._errors import InputError
 from shiftrl.experiments import building
-from shiftrl.methods import dataset, trainer
+from shiftrl.methods import dataset, exploration, trainer
 from shiftrl.report import atari as atari_report
 from shiftrl.report.page import Page
 
@@ -32,7 +32,7 @@ def agent():
     brief = {"steps": 300, "learner": learner, "imagination": 0.0}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dataset, "MAX_RANDOM_BYTES", 0)
-        patch.setattr(trainer, "RECORDING_ENVS", 2)
+        patch.setattr(exploration, "ENVS", 2)
         patch.setattr(trainer, "RECORDED_SHARE", 15)  # Verdicts rest on a few thousand rows.
         agent = shiftrl.AdaRL(perception=shiftrl.MiSSVAE(history=3, updates=10), **brief)
         return agent.fit(building.environments(SPEC, "sources"))

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import gymnasium
 import jax
@@ -7,7 +8,9 @@ import pandas as pd
 import pytest
 
 import shiftrl
-from shiftrl.data.domain import SimulatedDomain
+from shiftrl.data.domain import SimulatedDomain, as_sources
+from shiftrl.methods.dataset import gather
+from shiftrl.perception.base import Perception
 
 STEPS = 400_000
 
@@ -221,3 +224,31 @@ def test_divergence_is_an_error():
     agent = shiftrl.AdaRL(steps=1000, learner=shiftrl.PQN(learning_rate=float("inf")))
     with pytest.raises(shiftrl.DivergedError, match="diverged"):
         agent.fit({f"goal {goal}": goal_at(goal) for goal in (-2, -1, 0, 1, 2)})
+
+
+def test_a_perception_of_ones_own_is_used_for_vectors_too():
+    class Doubled(Perception):
+        names = ("twice the position", "twice the velocity")
+
+        def fit(self, data, seed):
+            return self
+
+        def blank(self):
+            return None
+
+        def __call__(self, memory, step, context):
+            return None, 2 * step.observation
+
+        def calibrate(self, data):
+            return None
+
+        def infer(self, readings, observation_factors):
+            seen, reached = 2 * readings.observations, 2 * readings.next_observations
+            return replace(
+                readings, observations=seen, next_observations=reached, state_names=self.names
+            )
+
+    sources = as_sources({"left": goal_at(-1), "right": goal_at(1)})
+    states = gather(sources, SimpleNamespace(fit=Doubled().fit), seed=0).states["left"]
+    assert states.names == Doubled.names
+    assert np.abs(states.observations[:, 0]).max() == 8  # The walls are at ±4.

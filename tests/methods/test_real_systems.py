@@ -1,6 +1,7 @@
 """One plain-Python plant with many of the habits of real ones, fitted with nothing chosen."""
 
 import re
+import shutil
 from collections import deque
 from functools import partial
 
@@ -81,6 +82,7 @@ def fitted():
         with pytest.raises(shiftrl.InputError, match=r"seed=0.*not.*seed=1"):
             shiftrl.AdaRL(seed=1).fit(SOURCES, state_names=NAMES, resume=folder)
         agent = shiftrl.AdaRL().fit(SOURCES, state_names=NAMES, resume=folder)
+        shutil.rmtree(folder)
     return agent, stopped.value, Hoist.steps_taken - 160_000
 
 

@@ -1,4 +1,4 @@
-"""Views: how the history of an episode becomes the vector that a network reads."""
+"""Feature extractors: how the history of an episode becomes the vector that a network reads."""
 
 from abc import abstractmethod
 from typing import NamedTuple, final

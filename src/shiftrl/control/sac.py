@@ -64,14 +64,14 @@ class ActorCritic(Network):
 
 @final
 class Sampled(Behaviour):
-    """Draws from the policy, except where `dither` puts a random action in their place."""
+    """Draws from the policy, except where `exploration` takes a random action."""
 
     network: ActorCritic
-    dither: EpsilonGreedy
+    exploration: EpsilonGreedy
 
     def noise(self, key: PRNGKeyArray, length: int, envs: int) -> tuple[Array, ...]:
-        policy_key, dither_key = jax.random.split(key)
-        explores, random = self.dither.noise(dither_key, length, envs)
+        policy_key, random_key = jax.random.split(key)
+        explores, random = self.exploration.noise(random_key, length, envs)
         return explores, random, jax.random.normal(policy_key, random.shape)
 
     def __call__(self, features: Array, noise: tuple[Array, ...]) -> Array:

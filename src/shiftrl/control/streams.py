@@ -195,9 +195,8 @@ class CompiledStream(eqx.Module, Stream):
 
     @jax.jit
     def _begin(self, seed: int, starts: np.ndarray) -> tuple[PyTree, Array]:
-        reset_keys, observe_keys = jax.random.split(jax.random.key(seed), (2, len(starts)))[
-            :, starts
-        ]
+        keys = jax.random.split(jax.random.key(seed), (2, len(starts)))
+        reset_keys, observe_keys = keys[:, starts]
         states = self._each("reset", reset_keys)
         return states, self._each("observe", observe_keys, states)
 

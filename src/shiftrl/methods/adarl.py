@@ -1,5 +1,6 @@
 """AdaRL (Huang, Feng, Lu, Magliacane and Zhang, ICLR 2022)."""
 
+import os
 from dataclasses import dataclass, field, replace
 from typing import final
 
@@ -169,10 +170,18 @@ class AdaRL(Method):
         )
 
     @single_precision
-    def extend(self, name: str, target: DomainLike, steps: int | None = None) -> AdaptedPolicy:
+    def extend(
+        self,
+        name: str,
+        target: DomainLike,
+        steps: int | None = None,
+        *,
+        resume: str | os.PathLike[str] | None = None,
+    ) -> AdaptedPolicy:
         """Keep learning in `target` from the adapted policy, and add it as the source `name`.
 
         The old sources' environments are not needed. Domains nearest to them keep their policy.
+        `resume` is as for `fit`.
         """
         domain = self._as_target(target)
         if name in self.explanation.domains:
@@ -180,7 +189,7 @@ class AdaRL(Method):
         domain.name, latest = name, self.policies[-1]
         domains, perception = simulated({name: domain}), latest.extractor.perception
         trainer = Trainer(domains, self.learner, steps or self.steps, self.seed, latest.discount)
-        with self._resumable(f"extend to {name} for {steps} steps"):
+        with self._resumable(f"extend to {name} for {steps} steps", resume):
             dataset = gather(domains, perception, self.seed, latest.model.layout.window)
             factors = dataset.observation_factors[name]
             start = self._adapted(dataset.states[name], factors)

@@ -1,6 +1,7 @@
 """The protocol that every transfer method follows."""
 
 import os
+import re
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -45,9 +46,6 @@ class Method(ABC):
     interface: Interface = field(init=False, repr=False)
     curve: LearningCurve | None = field(default=None, init=False, repr=False)
 
-    # Not a field: unfinished work is not saved with the method.
-    _unfinished = None  # type: checkpoints.Journal | None
-
     @single_precision
     def fit(
         self,
@@ -58,9 +56,8 @@ class Method(ABC):
     ) -> Self:
         """Learn from named domains: functions that make an environment, or logs beside them.
 
-        `state_names` replace the environments' own. After an error or an interrupt, calling `fit`
-        again goes on from the last checkpoint. So does another process, given as `resume` the
-        folder that the error names.
+        `state_names` replace the environments' own. An error or an interrupt names a folder with
+        the work so far. Given that as `resume`, the same call goes on from its last checkpoint.
         """
         if self.seed < 0:
             raise InputError(f"seed must not be negative, got {self.seed}")
@@ -105,35 +102,29 @@ class Method(ABC):
         return domain
 
     @contextmanager
-    def _resumable(self, work: str, folder: str | os.PathLike[str] | None = None) -> Iterator[None]:
+    def _resumable(self, work: str, folder: str | os.PathLike[str] | None) -> Iterator[None]:
         """Show the progress of the enclosed `work`, and keep what is done of it if it stops."""
         if checkpoints.current() is not None:  # The caller keeps a journal.
             yield
             return
-        task = f"{self!r}: {work}"
+        task = re.sub(r" at 0x\w+", "", f"{self!r}: {work}")
         journal = checkpoints.Journal(Path(folder).expanduser() if folder else None)
-        if folder and (kept := journal.take()[1]) != task:
-            raise InputError(f"{folder} holds {kept or 'no unfinished work'}, not {task}")
-        if not folder and self._unfinished and self._unfinished.entries[0] == task:
-            journal = self._unfinished
-        try:
-            with shown_on_terminal(), journal.in_use():
-                journal.keep(journal.take()[0], task)
+        with shown_on_terminal(), journal.in_use():
+            entry, kept = journal.take()
+            if folder and kept != task:
+                raise InputError(f"{folder} holds {kept or 'no unfinished work'}, not {task}")
+            journal.keep(entry, task)
+            try:
                 yield
-        except (Exception, KeyboardInterrupt) as error:
-            if len(journal.entries) > 1 and not isinstance(error, DivergedError):
-                self._unfinished = journal
-                error.add_note(
-                    "The work so far is kept: the same call on this agent goes on from it."
-                )
-                if work.startswith("fit"):
+            except (Exception, KeyboardInterrupt) as error:
+                if len(journal.entries) > 1 and not isinstance(error, DivergedError):
                     _save_unfinished(journal, error)
-            raise
-        self._unfinished = None
+                raise
 
 
 def _save_unfinished(journal: checkpoints.Journal, error: BaseException) -> None:
     with suppress(OSError):  # A full disk must not hide the error itself.
         journal.folder = journal.folder or Path(tempfile.mkdtemp(prefix="shiftrl-unfinished-"))
         journal.flush()
-        error.add_note(f"In another process, call `fit(sources, resume={str(journal.folder)!r})`.")
+        resume = f"resume={str(journal.folder)!r}"
+        error.add_note(f"The work so far is kept. To go on, repeat the call with `{resume}`.")

@@ -8,28 +8,29 @@ with a falling learning rate, for as long as the return on the sources improves.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, final
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from shiftrl.control.behaviour import Displaced, EpsilonGreedy
+from shiftrl.control.behaviour import EpsilonGreedy
 from shiftrl.control.checkpoints import remembered
-from shiftrl.control.episodes import Episodes, play, record
+from shiftrl.control.episodes import Episodes, play
 from shiftrl.control.learner import Learner
 from shiftrl.control.networks import Network
 from shiftrl.control.policy import PlainPolicy
 from shiftrl.control.pqn import PQN
 from shiftrl.control.replay import Replay, replay_in
 from shiftrl.control.sac import SAC
-from shiftrl.control.sensors import open_reader
 from shiftrl.control.streams import charge, open_stream
 from shiftrl.control.training import LearningCurve, Trained, test_count, train
 from shiftrl.data.domain import SimulatedDomain
 from shiftrl.data.spaces import ContinuousActions
-from shiftrl.methods.conditioning import FACTOR_SLOTS, Conditioning, Redrawn
-from shiftrl.methods.dataset import RECORDING_ENVS, Dataset
+from shiftrl.methods.conditioning import Conditioning, Redrawn
+from shiftrl.methods.dataset import Dataset
+from shiftrl.methods.exploration import explore
 
 WARM_UP = 0.3
 """The share of the steps, and of the learner's schedules, that the warm-up takes."""
@@ -43,8 +44,6 @@ TIE = 0.01
 """Returns within this share of the gain over random actions count as equally good."""
 
 RECORDED_SHARE = 0.08
-MAX_RECORDED_BYTES = 150e6
-DISPLACEMENT = 0.7
 IMAGINED_TESTS = 128
 LONGEST_IMAGINED = 3000
 
@@ -153,21 +152,16 @@ class Trainer:
         return replace(winner, curve=replace(winner.curve, steps=steps))
 
     def recorded(self, stage: Stage, dataset: Dataset, seed: int) -> Dataset:
-        """`dataset` with more data, from the checkpoints at several levels of exploration.
-
-        The weaker checkpoints matter most: they fail in the ways that a good policy avoids. So
-        does a displaced policy, which finds the walls that a slow drift would end at.
-        """
-        return remembered(lambda: self._record(stage, dataset, seed), self.members)
+        """`dataset` with what the checkpoints of `stage` meet."""
+        networks = stage.trained.checkpoints
+        steps = RECORDED_SHARE * self.budget
+        work = partial(explore, dataset, self.domains, stage.conditioning, networks, steps, seed)
+        return remembered(work, self.members)
 
     def finish(self, first: Stage, dataset: Dataset, conditioning: Conditioning) -> Stage:
         """Train under `conditioning` to the end, starting from the warm-up's policy."""
-        carried: dict[str, Any] = {
-            "network": first.best.network.rebased(
-                *_line(conditioning, first.conditioning, dataset)
-            ),
-            "replay": _carried_replay(first, conditioning, dataset),
-        }
+        network = first.best.network.rebased(*_line(conditioning, first.conditioning, dataset))
+        carried = {"network": network, "replay": _carried_replay(first, conditioning, dataset)}
         if self.learner or self.steps:
             warm_ups = round(first.curve.steps[-1] / first.trained.curve.steps[-1])
             return self._cycle(first, dataset, conditioning, 1 - warm_ups * WARM_UP, 7, carried)
@@ -218,10 +212,8 @@ class Trainer:
         seed = self.seed + len(before.curve.steps)
         start = start | {"schedule": (WARM_UP, 1.0), "checkpoints": checkpoints}
         trained = self._train(before.learner, dataset, conditioning, share, seed, **start)
-        best, curve = (
-            self._best(trained, before.learner, conditioning, before.random),
-            before.curve.then(trained.curve),
-        )
+        best = self._best(trained, before.learner, conditioning, before.random)
+        curve = before.curve.then(trained.curve)
         return Stage(before.learner, conditioning, best, trained, curve, before.random)
 
     def _train(
@@ -255,9 +247,8 @@ class Trainer:
         count = test_count(learner, len(self.domains))
         contexts = self._drawn_contexts(dataset, conditioning, count)
         with open_stream(self.members, extractor, contexts, count, learner.episode_steps) as stream:
-            played = play(
-                stream, EpsilonGreedy(None, 1.0, dataset.interface.actions), self.seed + 1
-            )
+            random = EpsilonGreedy(None, 1.0, dataset.interface.actions)
+            played = play(stream, random, self.seed + 1)
         charge(self.members, played.lengths)
         return played
 
@@ -295,34 +286,6 @@ class Trainer:
             for index, (name, domain) in enumerate(self.domains.items())
         ]
         return bool(stage.gain < (np.mean(ceilings) - stage.random.returns.mean()) / 2)
-
-    def _record(self, stage: Stage, dataset: Dataset, seed: int) -> Dataset:
-        names, networks = list(self.domains), stage.trained.checkpoints
-        rng = np.random.default_rng(seed)
-        each = math.ceil(RECORDING_ENVS / 2 / len(names))
-        # Every domain is explored alike, or hidden state would make their mechanisms look unlike.
-        levels = np.linspace(0.0, 0.7, each * len(networks), dtype=np.float32) ** 2
-        # What is recorded of a frame is a sensor's reading, which may be far smaller.
-        example = np.zeros(self.members[0].observation_shape, np.uint8)
-        read = open_reader(dataset.observation_factors[names[0]], example.shape)
-        most = MAX_RECORDED_BYTES / (2 * (read(example) if read else example).nbytes)
-        amount = int(min(RECORDED_SHARE * self.budget, most) / len(networks))
-        extractor, contexts = (
-            stage.conditioning.extractor,
-            stage.conditioning.contexts(dataset, names),
-        )
-        for index, network in enumerate(networks):
-            epsilon = levels[len(networks) - 1 - index :: len(networks)].repeat(len(names))
-            dithered = EpsilonGreedy(network, epsilon, dataset.interface.actions, persistence=0.25)
-            offsets = rng.normal(0, DISPLACEMENT, (each, len(extractor.centre)))
-            offsets[rng.permutation(each)[: each // 2]] = 0
-            offsets = np.pad(offsets, ((0, 0), (0, FACTOR_SLOTS))).repeat(len(names), axis=0)
-            behaviour = Displaced(dithered, offsets.astype(np.float32))
-            logs = record(
-                self.members, extractor, contexts, behaviour, len(epsilon), amount, seed + index
-            )
-            dataset = dataset.extended(dict(zip(names, logs, strict=True)))
-        return dataset
 
 
 def _lead(one: np.ndarray, other: np.ndarray, gain: float, errors: float) -> float:

@@ -1,0 +1,55 @@
+"""Gathering data with a policy, in the places that matter and that random play never reaches."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from shiftrl.control.behaviour import Displaced, EpsilonGreedy
+from shiftrl.control.episodes import record
+from shiftrl.control.networks import Network
+from shiftrl.control.sensors import open_reader
+from shiftrl.data.domain import SimulatedDomain
+from shiftrl.methods.conditioning import FACTOR_SLOTS, Conditioning
+from shiftrl.methods.dataset import Dataset
+
+ENVS = 32
+MAX_BYTES = 150e6
+DISPLACEMENT = 0.7
+"""In standard deviations of the features."""
+
+
+def explore(
+    dataset: Dataset,
+    domains: Mapping[str, SimulatedDomain],
+    conditioning: Conditioning,
+    networks: Sequence[Network],
+    steps: float,
+    seed: int,
+) -> Dataset:
+    """`dataset` with about `steps` more, from `networks` at several levels of exploration.
+
+    The weaker networks matter most: they fail in the ways that a good policy avoids. So does a
+    displaced one, which finds the walls that a slow drift would end at.
+    """
+    names, members, extractor = list(domains), list(domains.values()), conditioning.extractor
+    contexts, rng = conditioning.contexts(dataset, names), np.random.default_rng(seed)
+    # Every domain is explored alike, or hidden state would make their mechanisms look unlike.
+    each = math.ceil(ENVS / len(names))
+    levels = np.linspace(0.0, 0.7, each * len(networks), dtype=np.float32) ** 2
+    # What is recorded of a frame is a sensor's reading, which may be far smaller.
+    example = np.zeros(members[0].observation_shape, np.uint8)
+    read = open_reader(dataset.observation_factors[names[0]], example.shape)
+    most = MAX_BYTES / (2 * (read(example) if read else example).nbytes)
+    amount = int(min(steps, most) / len(networks))
+
+    for index, network in enumerate(networks):
+        epsilon = levels[len(networks) - 1 - index :: len(networks)].repeat(len(names))
+        inner = EpsilonGreedy(network, epsilon, dataset.interface.actions, persistence=0.25)
+        offsets = rng.normal(0, DISPLACEMENT, (each, len(extractor.centre)))
+        offsets[rng.permutation(each)[: each // 2]] = 0
+        offsets = np.pad(offsets, ((0, 0), (0, FACTOR_SLOTS))).repeat(len(names), axis=0)
+        behaviour = Displaced(inner, offsets.astype(np.float32))
+        logs = record(members, extractor, contexts, behaviour, len(epsilon), amount, seed + index)
+        dataset = dataset.extended(dict(zip(names, logs, strict=True)))
+    return dataset
