@@ -19,6 +19,7 @@ from shiftrl.data.trajectories import Trajectories
 from shiftrl.methods.conditioned import ConditionedPolicy
 from shiftrl.methods.conditioning import Conditioning, in_slots
 from shiftrl.methods.dataset import Dataset, draw, gather
+from shiftrl.methods.exploration import rehearse
 from shiftrl.methods.method import Method
 from shiftrl.methods.trainer import Stage, Trainer
 from shiftrl.model.explanation import Explanation
@@ -105,6 +106,7 @@ class AdaRL(Method):
             last = trainer.finish(first, dataset, Conditioning.on(model, dataset, everything, envs))
 
         # Its trials on the sources, from which each target's verdict and expected return follow.
+        model = model.allowing_for(rehearse(dataset, trainer.domains, last.conditioning, self.seed))
         policy = ConditionedPolicy.of(model, dataset, trainer, last)
         self.curve, self.remembered = last.curve, _sample(dataset)
         return policy

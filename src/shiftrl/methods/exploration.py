@@ -10,6 +10,7 @@ from shiftrl.control.episodes import record
 from shiftrl.control.networks import Network
 from shiftrl.control.sensors import open_reader
 from shiftrl.data.domain import SimulatedDomain
+from shiftrl.data.trajectories import Trajectories
 from shiftrl.methods.conditioning import FACTOR_SLOTS, Conditioning
 from shiftrl.methods.dataset import Dataset
 
@@ -17,6 +18,8 @@ ENVS = 32
 MAX_BYTES = 150e6
 DISPLACEMENT = 0.7
 """In standard deviations of the features."""
+
+REHEARSALS, REHEARSAL_STEPS = 64, 64
 
 
 def explore(
@@ -53,3 +56,20 @@ def explore(
         logs = record(members, extractor, contexts, behaviour, len(epsilon), amount, seed + index)
         dataset = dataset.extended(dict(zip(names, logs, strict=True)))
     return dataset
+
+
+def rehearse(
+    dataset: Dataset, domains: Mapping[str, SimulatedDomain], conditioning: Conditioning, seed: int
+) -> list[Trajectories]:
+    """The states of short logs, drawn from the sources as a target's is: at random from a reset."""
+    names, members = list(domains), list(domains.values())
+    envs = len(names) * math.ceil(ENVS / len(names))
+    random = EpsilonGreedy(None, 1.0, dataset.interface.actions)
+    play = conditioning.extractor, conditioning.contexts(dataset, names), random
+    found = []
+    for index in range(math.ceil(REHEARSALS / envs)):
+        logs = record(members, *play, envs, envs * REHEARSAL_STEPS, seed + index)
+        for name, log in zip(names, logs, strict=True):
+            for rows in np.array_split(np.arange(len(log)), envs // len(names)):
+                found.append(dataset.perception.infer(log[rows], dataset.observation_factors[name]))
+    return found

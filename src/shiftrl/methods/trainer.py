@@ -43,6 +43,9 @@ DISCOUNTS = (0.9, 0.99, 0.997)
 TIE = 0.01
 """Returns within this share of the gain over random actions count as equally good."""
 
+RELAPSE = 0.1
+"""A cycle that loses this share of the gain has not levelled off, and is tried again."""
+
 RECORDED_SHARE = 0.08
 IMAGINED_TESTS = 128
 LONGEST_IMAGINED = 3000
@@ -60,6 +63,9 @@ class Candidate(NamedTuple):
         """Whether this leads on the sources, or ties there and leads in imagined domains."""
         real = _lead(self.real.returns, other.real.returns, gain, errors=1)
         return (real or _lead(self.imagined, other.imagined, gain, imagined_errors)) > 0
+
+    def far_behind(self, other: "Candidate", gain: float) -> bool:
+        return _lead(other.real.returns, self.real.returns, gain, errors=2) > RELAPSE * abs(gain)
 
 
 @final
@@ -139,8 +145,7 @@ class Trainer:
             best = self._best(trained, learner, conditioning, random)
             return Stage(learner, conditioning, best, trained, trained.curve, random)
 
-        kept = remembered(lambda: tuple(self._random_tests(dataset, conditioning)), self.members)
-        random = Episodes(*kept)
+        random = self._test(None, dataset, conditioning)
         usual = attempt(self.first_learner)
         stuck = usual.gain < 2 * random.returns.std() and self._far_from_ceiling(usual, dataset)
         if self.learner is not None or self.discount == DISCOUNTS[0] or not stuck:
@@ -162,28 +167,41 @@ class Trainer:
         """Train under `conditioning` to the end, starting from the warm-up's policy."""
         network = first.best.network.rebased(*_line(conditioning, first.conditioning, dataset))
         carried = {"network": network, "replay": _carried_replay(first, conditioning, dataset)}
-        if self.learner or self.steps:
-            warm_ups = round(first.curve.steps[-1] / first.trained.curve.steps[-1])
-            return self._cycle(first, dataset, conditioning, 1 - warm_ups * WARM_UP, 7, carried)
+        fixed = self.learner or self.steps
+        warm_ups = round(first.curve.steps[-1] / first.trained.curve.steps[-1])
+        share, checkpoints = (1 - warm_ups * WARM_UP, 7) if fixed else (CYCLES[0], 4)
+        stage = self._cycle(first, dataset, conditioning, share, checkpoints, carried)
+        if stage.best.far_behind(first.best, first.gain):
+            tested = self._test(network, dataset, conditioning)
+            kept = stage.trained._replace(checkpoints=[network], tests=[tested])
+            earlier = self._best(kept, first.learner, conditioning, first.random)
+            stage = replace(stage, best=earlier) if earlier.beats(stage.best, first.gain) else stage
+        if fixed:
+            return stage
 
-        stage = self._cycle(first, dataset, conditioning, CYCLES[0], 4, carried)
         # One cycle is enough if the warm-up did as well, and imagined domains are no harder.
         returns = [first.best.real.returns, stage.best.real.returns]
         returns += [stage.best.imagined] * (conditioning.imagined is not None)
-        setbacks = int(np.ptp([each.mean() for each in returns]) <= TIE * abs(stage.gain))
+        relapsed = stage.best.network is network
+        setbacks = int(relapsed or np.ptp([each.mean() for each in returns]) <= TIE * stage.gain)
         for share in CYCLES[1:]:
-            # Where much may be left to gain, a longer horizon gets one more chance.
-            if setbacks > self._far_from_ceiling(stage, dataset):
+            # Where much may be left to gain, a longer horizon gets a chance.
+            far = self._far_from_ceiling(stage, dataset)
+            if setbacks > far and not relapsed:
                 break
+            discount = stage.best.discount
+            if far and setbacks % 2:
+                discount = next((each for each in DISCOUNTS if each > discount), discount)
             learner, start = stage.learner, dict[str, Any](state=stage.trained.state)
-            if setbacks and (longer := [each for each in DISCOUNTS if each > learner.discount]):
-                # The replay's returns were summed for the old horizon.
-                learner = self.first_learner.with_discount(longer[0])
+            if relapsed or discount != learner.discount:
+                # The replay is left behind: its returns were summed for the old horizon.
+                learner = self.first_learner.with_discount(discount)
                 start = {"network": stage.best.network}
             onward = self._cycle(
                 replace(stage, learner=learner), dataset, conditioning, share, 4, start
             )
             setbacks = 0 if onward.best.beats(stage.best, stage.gain) else setbacks + 1
+            relapsed = onward.best.far_behind(stage.best, stage.gain)
             if stage.best.beats(onward.best, stage.gain, imagined_errors=0):
                 onward = replace(onward, best=stage.best)
             stage = onward
@@ -242,15 +260,23 @@ class Trainer:
         names = list(self.domains) * math.ceil(envs / len(self.domains))
         return dataset.contexts(names, conditioning.draws(names, np.random.default_rng(self.seed)))
 
-    def _random_tests(self, dataset: Dataset, conditioning: Conditioning) -> Episodes:
+    def _test(
+        self, network: Network | None, dataset: Dataset, conditioning: Conditioning
+    ) -> Episodes:
+        """The episodes that checkpoints meet, played by `network` or else at random."""
         learner, extractor = self.first_learner, Redrawn(conditioning.extractor)
         count = test_count(learner, len(self.domains))
         contexts = self._drawn_contexts(dataset, conditioning, count)
-        with open_stream(self.members, extractor, contexts, count, learner.episode_steps) as stream:
-            random = EpsilonGreedy(None, 1.0, dataset.interface.actions)
-            played = play(stream, random, self.seed + 1)
-        charge(self.members, played.lengths)
-        return played
+        behaviour = EpsilonGreedy(network, float(network is None), dataset.interface.actions)
+
+        def work() -> tuple[np.ndarray, ...]:
+            limit = learner.episode_steps
+            with open_stream(self.members, extractor, contexts, count, limit) as stream:
+                played = play(stream, behaviour, self.seed + 1)
+            charge(self.members, played.lengths)
+            return tuple(played)
+
+        return Episodes(*remembered(work, self.members))
 
     def _best(
         self, trained: Trained, learner: Learner, conditioning: Conditioning, random: Episodes

@@ -16,6 +16,8 @@ from shiftrl.model.table import TRAINING, Table
 
 WINDOW = 50
 WINDOWS = 48
+USUAL = 0.98
+"""The quantile of the windows' misfits that counts as the most."""
 
 Factors = Float[np.ndarray, "*batch blocks factors"]
 
@@ -113,7 +115,7 @@ def calibrate(
         axes,
         usual_error=np.quantile(errors, 0.8, axis=0) / 1.28,
         inflation=np.maximum(1, np.quantile(surprises, 0.95, axis=0) / 1.96),
-        usual_misfit=np.quantile(misfits, 0.98, axis=0),
+        usual_misfit=np.quantile(misfits, USUAL, axis=0),
         transfer_error=transfer_error,
     )
 

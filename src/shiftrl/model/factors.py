@@ -53,6 +53,7 @@ FAINTEST = 0.2
 """In units of the noise. Fifty transitions can just tell a difference of this size."""
 
 TRIAL_STEPS = 1600
+FINAL_STEPS = 1600
 JUDGED_ROWS = 2048
 
 
@@ -145,7 +146,7 @@ def choose_factors(
         if extreme is not None:
             gaps = np.abs(trial.assess(judged)[0] - free_mean)[:, judged.domains[0] == extreme]
             error[np.flatnonzero(changed)[better[block]]] = np.median(gaps, axis=1)[better[block]]
-    return _tied(best), error
+    return _settled(_tied(best), table, rng), error
 
 
 def _along_the_path(points: np.ndarray) -> Float[np.ndarray, " domains"]:
@@ -169,6 +170,14 @@ def _on_a_curve(scores: np.ndarray, sizes: np.ndarray) -> bool:
     if len(scores) < 4 or not sizes[1] < SHARPEST_CURVE * sizes[0]:
         return False
     return _left_over(scores[:, :1] ** [1, 2], (scores * sizes)[:, 1:]) < UNEXPLAINED
+
+
+def _settled(fit: Fit, table: Table, rng: np.random.Generator) -> Fit:
+    """`fit`, trained on all the domains. Only that may show two blocks to move together."""
+    fit = descend(fit, table, rng, steps=FINAL_STEPS, rate=5e-3)
+    tied = _tied(fit)
+    merged = np.any(tied.mechanisms.masks.block != fit.mechanisms.masks.block)
+    return _settled(tied, table, rng) if merged else fit
 
 
 def _tied(fit: Fit) -> Fit:

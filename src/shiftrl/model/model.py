@@ -1,6 +1,6 @@
 """The fitted multi-domain model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import final
 
@@ -9,14 +9,14 @@ from jaxtyping import Bool, Float
 
 from shiftrl._storage import stored
 from shiftrl.data.trajectories import Trajectories
-from shiftrl.model.calibration import Calibration, calibrate
+from shiftrl.model.calibration import USUAL, WINDOW, Calibration, calibrate, misfit
 from shiftrl.model.changes import Findings
 from shiftrl.model.discovery import Structure, compare_with_pooled, discover
 from shiftrl.model.ensemble import blurred_effects, grow
-from shiftrl.model.estimation import Belief
+from shiftrl.model.estimation import Belief, update
 from shiftrl.model.explanation import Change, Explanation
 from shiftrl.model.factors import BLOCKS, DYNAMICS, SPARE, TASK, choose_factors, principal_factors
-from shiftrl.model.fitting import Fit, descend
+from shiftrl.model.fitting import Fit
 from shiftrl.model.graph import needed_states
 from shiftrl.model.layout import Layout
 from shiftrl.model.mechanisms import NOISE_FLOOR
@@ -25,7 +25,6 @@ from shiftrl.model.table import Table
 from shiftrl.model.window import Window
 
 FALSE_ALARM_RATE = 0.01
-FINAL_STEPS = 1600
 FAINT_SKETCH = 0.2
 """Domains that seem alike get faint factors, so that a policy shares what it learns in each."""
 
@@ -61,6 +60,16 @@ class Model:
         """s_min, or every state if the data showed no cause of the reward or of termination."""
         needed = np.isin(self.layout.states, self.explanation.needed_states)
         return needed | ~needed.any()
+
+    def allowing_for(self, logs: Sequence[Trajectories]) -> "Model":
+        """This model, taking its misfit on more `logs` of the sources as usual too."""
+        windows = (self.layout.rows(log[:WINDOW]) for log in logs if len(log))
+        misfits = [
+            misfit(self.fit, update(self.prior, rows, self.fit.mechanisms).mean, rows)
+            for rows in windows
+        ]
+        usual = np.maximum(self.calibration.usual_misfit, np.quantile(misfits, USUAL, axis=0))
+        return replace(self, calibration=replace(self.calibration, usual_misfit=usual))
 
     def nearest_source(self, factors: Float[np.ndarray, " axes"]) -> str:
         axes = self.calibration.axes
@@ -108,7 +117,6 @@ def fit_model(
     if changed.any():
         free = structure.free.masked(moves_noise=noisy)
         chosen, transfer_error = choose_factors(free, table, changed, block, rng)
-        chosen = descend(chosen, table, rng, steps=FINAL_STEPS, rate=5e-3)
         fit = replace(chosen, mechanisms=mechanisms.put(changed, chosen.mechanisms))
     if members > 1:
         fit = grow(fit, table, members, rng)
