@@ -50,6 +50,7 @@ _ADDED_TO_VERSION_1: dict[str, dict[str, Any]] = {
     "ObservedStates": {"origin": None},
     "QNetwork": {"branches": None},
     "RecallView": {"limit": 8.0},
+    "Trajectories": {"times": None, "input_names": ()},
 }
 
 _CRITERIA_OF_VERSION_1 = {

@@ -98,14 +98,14 @@ def test_files_as_people_save_them_give_the_clean_result(read, form):
 
 
 FAULTS = [
-    (CLEAN.replace("2.5", "high"), r"log.csv, row 3, column 'Level': 'high' is not a number"),
-    ("Title\n\n" + CLEAN.replace("\n007,1,0,-4.5", "\n\n007,1,0,?"), "row 8, column 'Level'"),
+    (CLEAN.replace("2.5", "2.S"), r"log.csv, row 3, column 'Level': '2.S' is not a number"),
+    ("Title\n\n" + CLEAN.replace("\n007,1,0,-4.5", "\n\n007,1,0,4..5"), "row 8, column 'Level'"),
     (CLEAN.replace(".5,1", ".5 m,1"), "row 2, column 'Level': '1.5 m'"),
     (CLEAN.replace("0.75", "inf"), "row 4, column 'reward': 'infinity'"),
     (CLEAN.replace(",11,", ",1_1,"), "row 3, column 'flow'"),
     (CLEAN.replace("0.75,1", "0.75,2"), "row 4, column 'terminated': 2 is not"),
     (CLEAN.replace("007,0,2", "007,0,1"), "row 4, column 'step': duplicate step: row 3"),
-    (CLEAN.replace("action", "u"), "log.csv, row 1: the column 'action' .* is missing"),
+    ("x,action\n1,left\n2,right", "row 2, column 'action': 'left' is not a number"),
     (CLEAN.replace("flow", "level"), "columns 4 and 5 are both called 'level'"),
     (CLEAN.replace("flow", "next_flow"), "the column 'next_Level' is missing"),
     (CLEAN.replace("2.5", "2,5"), "row 3: there are 9 cells"),
@@ -224,7 +224,8 @@ def test_dataframes_and_parquet_give_the_result_of_the_csv(read, tmp_path):
     assert_same(read_logs(frame.convert_dtypes()), expected)
     assert_same(read_logs(frame.set_index(["episode", "step"])), expected)
     timed = frame.assign(step=pd.to_datetime(frame.step, unit="s")).rename(columns={"step": "time"})
-    assert_same(read_logs(timed), expected)
+    untimed = {name: dataclasses.replace(log, times=None) for name, log in read_logs(timed).items()}
+    assert_same(untimed, expected)
 
     table = duckdb.read_csv(str(tmp_path / "log.csv"), dtype={"domain": "VARCHAR"})
     table.write_parquet(str(tmp_path / "log[1].parquet"))

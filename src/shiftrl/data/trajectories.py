@@ -20,6 +20,7 @@ _COLUMNS = (
     "terminations",
     "truncations",
     "has_next",
+    "times",
 )
 
 
@@ -30,7 +31,9 @@ class Trajectories:
     """One row per transition, in the environment's own units, each episode in order.
 
     `rewards` is None for a log without them. `has_next` is false on a row whose next observation
-    was not logged: such a row teaches only the reward and termination.
+    was not logged: such a row teaches only the reward and termination. `actions` may be None.
+    `input_names` are those of the states that act on the machine, such as a setpoint, and are
+    never effects. `times` are in seconds, since 1970 if they were dates.
     """
 
     observations: np.ndarray
@@ -40,7 +43,9 @@ class Trajectories:
     terminations: np.ndarray
     truncations: np.ndarray
     has_next: np.ndarray
+    times: np.ndarray | None
     state_names: tuple[str, ...] | None
+    input_names: tuple[str, ...]
     action_names: tuple[str, ...] | None
     observation_space: spaces.Space | None
     action_space: spaces.Space | None
@@ -48,14 +53,16 @@ class Trajectories:
     def __init__(
         self,
         observations: ArrayLike,
-        actions: ArrayLike,
+        actions: ArrayLike | None,
         rewards: ArrayLike | None,
         next_observations: ArrayLike,
         terminations: ArrayLike | None = None,
         truncations: ArrayLike | None = None,
         *,
         has_next: ArrayLike | None = None,
+        times: ArrayLike | None = None,
         state_names: Sequence[str] | None = None,
+        input_names: Sequence[str] = (),
         action_names: Sequence[str] | None = None,
         observation_space: spaces.Space | None = None,
         action_space: spaces.Space | None = None,
@@ -63,12 +70,14 @@ class Trajectories:
         self.observations = _observations("observations", observations)
         rows = len(self.observations)
         self.next_observations = _observations("next_observations", next_observations)
-        self.actions = _numbers("actions", actions)
+        self.actions = _numbers("actions", np.zeros((rows, 0)) if actions is None else actions)
         self.rewards = None if rewards is None else _column("rewards", rewards).astype(float)
         self.terminations = _flags("terminations", terminations, np.zeros(rows, bool))
         self.truncations = _flags("truncations", truncations, np.zeros(rows, bool))
         self.has_next = _flags("has_next", has_next, np.ones(rows, bool))
+        self.times = None if times is None else _column("times", times).astype(float)
         self.state_names = _names("state", state_names, self.observations)
+        self.input_names = tuple(input_names)
         self.action_names = _names("action", action_names, self.actions)
         self.observation_space = observation_space
         self.action_space = action_space
@@ -79,6 +88,8 @@ class Trajectories:
                     f"{name} has {len(column)} rows but observations has {rows}; "
                     "every array needs one row per transition"
                 )
+        if unknown := [name for name in self.input_names if name not in self.names]:
+            raise InputError(f"the input {unknown[0]!r} is not among the state_names")
         if self.next_observations.shape != self.observations.shape:
             raise InputError(
                 f"next_observations has shape {self.next_observations.shape} "
@@ -133,6 +144,8 @@ class Trajectories:
         """Join logs of one domain. No episode runs on from one part into the next."""
         if len({part.rewards is None for part in parts}) > 1:
             raise InputError("some logs of a domain have rewards and others have none")
+        if any(part.times is None for part in parts):
+            parts = [replace(part, times=None) for part in parts]
         columns: dict[str, Any] = {
             name: np.concatenate([getattr(part, name) for part in parts])
             for name in parts[0]._columns()

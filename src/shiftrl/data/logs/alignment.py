@@ -13,11 +13,19 @@ def aligned(log: Trajectories, interface: Interface) -> tuple[Trajectories, list
 
     Columns are matched by name. Their order counts only where one side has no names.
     """
+    if not log.actions.size:
+        raise InputError(
+            "the log's column 'action' (or 'action_*') is missing; if it has another name, "
+            "give that with the option `action`"
+        )
     interface.actions.encode(log.actions)
     notes, actions = [], log.action_names or ()
     if len(actions) > 1 and any(key(name) != f"action_{n}" for n, name in enumerate(actions)):
         notes.append(f"The action's numbers were taken in the order {quoted(actions)}.")
-    log, layout = replace(log, action_names=None), interface.observations
+    log, layout = (
+        replace(log, action_names=None, input_names=(), times=None),
+        interface.observations,
+    )
     if not isinstance(layout, Vectors):
         layout.check_kind(log.observations)
         return log, notes
@@ -58,9 +66,12 @@ def reordered(log: Trajectories, names: tuple[str, ...]) -> Trajectories:
     """The states `names` of `log`, in that order and spelling."""
     if log.names == names:
         return replace(log, state_names=names)
+    inputs = tuple(name for name in names if key(name) in map(key, log.input_names))
     columns = [key(name) for name in log.names]
     order = [
         log.names.index(name) if name in log.names else columns.index(key(name)) for name in names
     ]
     seen, reached = log.observations[:, order], log.next_observations[:, order]
-    return replace(log, observations=seen, next_observations=reached, state_names=names)
+    return replace(
+        log, observations=seen, next_observations=reached, state_names=names, input_names=inputs
+    )

@@ -3,19 +3,19 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
-from typing import NoReturn, final
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn, final
 
 import numpy as np
 
 from shiftrl._errors import InputError
 from shiftrl.data.logs.columns import natural_order
-from shiftrl.data.logs.tables import Cells, tidy
+from shiftrl.data.logs.tables import Cells, Table, tidy
 
 _WORDS = {
     **dict.fromkeys(["", "na", "n/a", "#n/a", "<na>", "null", "none"], math.nan),
-    **dict.fromkeys(["true", "yes", "wahr", "vrai"], 1.0),
-    **dict.fromkeys(["false", "no", "falsch", "faux"], 0.0),
+    **dict.fromkeys(["true", "yes", "on", "wahr", "vrai"], 1.0),
+    **dict.fromkeys(["false", "no", "off", "falsch", "faux"], 0.0),
 }
 # Such as 12 kg, $5 or (3.5): meant as a number, so its column is not one of remarks.
 _DECORATED_NUMBER = re.compile(r"\W{0,2}\d+([\s,.']\d{3})*([.,]\d+)?(e[+-]?\d+)?\D{0,8}")
@@ -29,14 +29,34 @@ def refuse(table: str, row: int, column: str, fault: str) -> NoReturn:
     raise InputError(f"{table}, row {row}, column {column!r}: {fault}")
 
 
+def fill(table: Table, readers: Mapping[int, Any]) -> np.ndarray:
+    """Give each reader the column at its position, and return the rows' numbers."""
+    numbering = []
+    for rows, cells in table.chunks:
+        numbering.append(rows)
+        for index, reader in readers.items():
+            reader.add(rows, cells[index])
+    if not sum(map(len, numbering)):
+        raise InputError(f"{table.name} is empty: it has a header and no rows")
+    return np.concatenate(numbering)
+
+
 @final
 class Numbers:
-    """A column of numbers, or of times if a `clock` can turn text into seconds. Gaps are NaN."""
+    """A column of numbers, or of times if a `clock` can turn text into seconds. Gaps are NaN.
+
+    In a `signal`, words such as "Bad Input" are a sensor's status, and count as gaps.
+    """
 
     def __init__(
-        self, table: str, name: str, clock: Callable[[str], float | None] | None = None
+        self,
+        table: str,
+        name: str,
+        signal: bool = False,
+        clock: Callable[[str], float | None] | None = None,
     ) -> None:
-        self.table, self.name, self.clock = table, name, clock
+        self.table, self.name, self.signal, self.clock = table, name, signal, clock
+        self._statuses: list[tuple[int, str]] = []
         self.decimal_marks: set[str] = set()
         self.doubtful: dict[str, tuple[int, str]] = {}
         self._parts: list[np.ndarray] = []
@@ -67,10 +87,19 @@ class Numbers:
         """The row of the first fault, or infinity."""
         return self._first_fault[0] if self._first_fault else math.inf
 
-    def values(self, advice: str = "") -> np.ndarray:
-        """The whole column, which this then forgets."""
-        if self._first_fault:
-            row, cell = self._first_fault
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"{self.table}: {self._texts} cells of {self.name!r} hold text and count as gaps; "
+            f"the first is {cell[:60]!r} in row {row}."
+            for row, cell in self._statuses
+        ]
+
+    def values(self, advice: str = "", strict: bool = False) -> np.ndarray:
+        """The whole column, which this then forgets. If `strict`, most of it must be numbers."""
+        wordy = strict and self._texts > self._numbers
+        if fault := self._first_fault or (self._statuses[0] if wordy and self._statuses else None):
+            row, cell = fault
             wanted = "a number or a time like 2024-01-31 14:05:00" if self.clock else "a number"
             refuse(self.table, row, self.name, f"{cell[:60]!r} is not {wanted}{advice}")
         parts, self._parts = self._parts, []
@@ -89,8 +118,11 @@ class Numbers:
         meanings = {cell: self._meaning(cell) for cell in set(cells)}
         for row, cell in zip(rows, cells, strict=True) if None in meanings.values() else ():
             if meanings[cell] is None:
-                self._first_fault = self._first_fault or (row, cell)
                 decorated = bool(_DECORATED_NUMBER.fullmatch(cell.strip()))
+                if self.signal and not decorated and not cell.strip(" +-")[:1].isdigit():
+                    self._statuses = self._statuses or [(row, cell)]
+                else:
+                    self._first_fault = self._first_fault or (row, cell)
                 self._numbers += decorated
                 self._texts += not decorated
         return np.array([meanings[cell] for cell in cells], float)

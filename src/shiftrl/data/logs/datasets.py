@@ -82,4 +82,10 @@ def read_dataset(dataset: Any) -> tuple[Trajectories, list[str]]:
         f"{dataset.id}: {unclosed} of {len(episodes)} episodes lack their last observation, "
         "so their last steps teach only the reward and termination."
     )
-    return Trajectories.concatenate(episodes), [note] if unclosed else []
+    notes, data = [note] if unclosed else [], Trajectories.concatenate(episodes)
+    if data.has_images and getattr(dataset.storage, "jpeg_encoding", False):
+        notes.append(
+            f"{dataset.id}: its images were stored as JPEG, which loses detail. "
+            "Record with `jpeg_encoding=False` to keep them exact."
+        )
+    return data, notes

@@ -10,11 +10,12 @@ from typing import Any, final
 
 from shiftrl._errors import InputError
 from shiftrl._progress import track
-from shiftrl.data.logs import datasets, tables
+from shiftrl.data.logs import datasets, files, tables
 from shiftrl.data.logs.alignment import reordered
 from shiftrl.data.logs.columns import Columns, key, natural_order, quoted
 from shiftrl.data.logs.linking import Linked, link
 from shiftrl.data.logs.steps import read_steps
+from shiftrl.data.logs.tags import widened
 from shiftrl.data.trajectories import Trajectories
 
 Source = Any
@@ -39,14 +40,16 @@ class Logs(dict[str, Trajectories]):
 def read_logs(
     source: Source | Mapping[str, Source], *, encoding: str = "utf-8", **columns: Any
 ) -> Logs:
-    """Read CSV, TSV or Parquet files, folders of them, DataFrames or Minari datasets.
+    """Read text tables, workbooks, Parquet, JSON Lines, DataFrames or Minari datasets.
 
-    Domains take their names from the `domain` column, or else from their files. A mapping gives
-    the names itself, and may also hold `Trajectories`.
+    Domains take their names from the `domain` column, or else from their files. A folder on its
+    own holds a domain for each file or folder in it; beside others, it is one domain. A mapping
+    gives the names itself, and may also hold `Trajectories`.
 
     The keywords `domain`, `episode`, `step`, `time`, `action`, `reward`, `terminated` and
     `truncated` name columns that are called something else. Every other numeric column is a
-    state, unless `states` lists them or `ignore` leaves some out.
+    state, unless `states` lists them or `ignore` leaves some out. `inputs` names those that act on
+    the machine, and `header` the columns of a file that has none.
     """
     reader = _Reader(Columns(**columns), encoding)
     logs = reader.logs
@@ -55,14 +58,16 @@ def read_logs(
         return logs
     for name, one in source.items():
         given = isinstance(one, Trajectories)
-        logs[str(name)] = one if given else _only(reader.read(one), f"the log of {name!r}")
+        logs[str(name)] = (
+            one if given else _only(reader.read(one, str(name)), f"the log of {name!r}")
+        )
     return logs
 
 
 def read_log(source: Source, *, encoding: str = "utf-8", **columns: Any) -> Trajectories:
     """Read one domain, as `read_logs` does. What was left out comes as warnings."""
     reader = _Reader(Columns(**columns), encoding)
-    data = _only(reader.read(source), "the log")
+    data = _only(reader.read(source, "log"), "the log")
     reader.logs.warn()
     return data
 
@@ -86,28 +91,37 @@ class _Reader:
         self.logs = Logs()
         self._first: tuple[str, Trajectories] | None = None
 
-    def read(self, source: Source) -> dict[str, Trajectories]:
+    def read(self, source: Source, name: str | None = None) -> dict[str, Trajectories]:
+        """`name` is the domain of every table that names none."""
         items = list(_items(source))
+        if len(items) == 1 and _is_folder(items[0]):
+            items = _contents(items[0])
+        named = [
+            (part, name or default, str(part) if isinstance(part, Path) else default)
+            for item, default in zip(items, _default_names(items), strict=True)
+            for part in _parts(item)
+        ]
         parts: dict[str, list[Trajectories]] = {}
-        named = list(zip(items, _default_names(items), strict=True))
-        for item, default in track(named, "reading the logs"):
-            place = str(item) if isinstance(item, Path) else default
-            linked = self._read_one(item, place)
+        for part, default, place in track(named, "reading the logs"):
+            linked = self._read_one(part, place)
             self.logs.notes += linked.notes
             self.logs.dropped += linked.dropped
-            for name, data in linked.domains.items():
-                parts.setdefault(name or default, []).append(self._like_the_first(data, place))
+            for own, data in linked.domains.items():
+                parts.setdefault(own or default, []).append(self._like_the_first(data, place))
         return {
             name: some[0] if len(some) == 1 else Trajectories.concatenate(some)
             for name, some in parts.items()
         }
 
     def _read_one(self, item: Any, place: str) -> Linked:
+        def linked(table: tables.Table) -> Linked:
+            return link(read_steps(widened(table, self.columns), self.columns))
+
         if _is_frame(item):
-            return link(read_steps(tables.of_frame(item, place), self.columns))
+            return linked(tables.of_frame(item, place))
         if isinstance(item, Path) and not datasets.names_dataset(item):
-            with tables.opened(item, self.columns, self.encoding) as table:
-                return link(read_steps(table, self.columns))
+            with files.opened(item, self.columns, self.encoding) as table:
+                return linked(table)
         if self.columns != Columns():
             raise InputError(f"{place} is a Minari dataset, which has no columns to name")
         dataset = datasets.open_dataset(item) if isinstance(item, Path) else item
@@ -138,7 +152,7 @@ class _Reader:
 
 
 def _column_names(data: Trajectories) -> dict[str, str]:
-    names = [*data.names, *(data.action_names or ["action"])]
+    names = [*data.names, *(["action"] if data.action_names is None else data.action_names)]
     return {key(name): name for name in names + ["reward"] * (data.rewards is not None)}
 
 
@@ -152,27 +166,42 @@ def _items(source: Source) -> Iterator[Any]:
         )
     elif not isinstance(source, str | os.PathLike):
         yield source
-    elif datasets.names_dataset(path := Path(source).expanduser()) or path.is_file():
+    elif datasets.names_dataset(path := Path(source).expanduser()) or path.exists():
         yield path
-    elif path.is_dir():
-        suffixes = tables.TEXT_SUFFIXES + tables.PARQUET_SUFFIXES
-        files = [file for file in path.glob("[!.]*") if file.suffix.lower() in suffixes]
-        if not files:
-            raise InputError(f"the folder {path} holds no CSV, TSV or Parquet file")
-        yield from sorted(files, key=lambda file: natural_order(file.name))
     else:
         raise InputError(f"there is no file {path}")
 
 
+def _is_folder(item: Any) -> bool:
+    return isinstance(item, Path) and item.is_dir() and not datasets.names_dataset(item)
+
+
+def _contents(folder: Path) -> list[Path]:
+    """A folder's tables. Where it has usual ones, others may be notes, and are passed over."""
+    found = sorted(folder.glob("[!.~]*"), key=lambda path: natural_order(path.name))
+    logs = [path for path in found if path.is_file() and files.suffix(path) in files.KINDS]
+    usual = [path for path in logs if files.suffix(path) not in (".txt", ".json")]
+    if contents := usual or [path for path in found if path.is_dir()] or logs:
+        return contents
+    raise InputError(f"the folder {folder} holds no log: no file ends in {', '.join(files.KINDS)}")
+
+
+def _parts(item: Any) -> list[Any]:
+    if not _is_folder(item):
+        return [item]
+    return [part for each in _contents(item) for part in _parts(each)]
+
+
 def _default_names(items: list[Any]) -> list[str]:
     """A different name for each item, for the domain of one that has no `domain` column."""
-    files = Counter(item.resolve() for item in items if isinstance(item, Path))
-    if repeated := [path for path, count in files.items() if count > 1]:
+    paths = Counter(item.resolve() for item in items if isinstance(item, Path))
+    if repeated := [path for path, count in paths.items() if count > 1]:
         raise InputError(f"{repeated[0]} is given twice")
 
     def candidates(number: int, item: Any) -> tuple[str, str]:
         if isinstance(item, Path):
-            return (item.stem if item.is_file() else item.name), item.as_posix()
+            short = Path(item.name.removesuffix(".gz")).stem if item.is_file() else item.name
+            return short, item.as_posix()
         name = "DataFrame" if _is_frame(item) else item.id
         return name, f"{name} {number}"
 

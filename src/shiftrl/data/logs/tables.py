@@ -1,27 +1,17 @@
-"""CSV, TSV, Parquet and DataFrames, each as a header and chunks of columns."""
+"""A table as a header and chunks of columns, and those that come with types: no text is parsed."""
 
-import csv
 import glob
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import chain, islice, product
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TextIO, final
+from typing import Any, final
 
 import numpy as np
 
 from shiftrl._errors import InputError
-from shiftrl.data.logs.columns import Columns
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
-TEXT_SUFFIXES = (".csv", ".tsv")
-SEPARATORS = ",;\t|"
-MAX_TITLE_ROWS = 100
 MAX_CELLS = 250_000_000
-MAX_TEXT_BYTES = 5_000_000_000
-CHUNK_ROWS = 512
 
 Cells = Sequence[str] | np.ndarray
 Chunk = tuple[np.ndarray, Sequence[Cells]]
@@ -31,12 +21,13 @@ Chunk = tuple[np.ndarray, Sequence[Cells]]
 @final
 @dataclass(frozen=True)
 class Table:
-    """`header_place` is how errors refer to the header."""
+    """`header_place` is how errors refer to the header. `notes` say what was assumed."""
 
     name: str
     header_place: str
     header: list[str]
     chunks: Iterable[Chunk]
+    notes: list[str] = field(default_factory=list)
 
 
 def tidy(text: str) -> str:
@@ -45,33 +36,18 @@ def tidy(text: str) -> str:
     return text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text
 
 
-@contextmanager
-def opened(path: Path, columns: Columns, encoding: str) -> Iterator[Table]:
-    """The table in a file. Text files have their rows numbered as a spreadsheet shows them."""
-    if path.suffix.lower() in PARQUET_SUFFIXES:
-        yield _parquet(path)
-        return
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".gz", ".zip"):
-        raise InputError(f"{path}: {path.suffix} files are not read; save it as CSV or Parquet")
-    try:
-        if path.stat().st_size > MAX_TEXT_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES / 1e9:.0f} GB")
-        with path.open(encoding=encoding) as file:
-            yield _text(str(path), file, columns)
-    except UnicodeError as error:
-        raise InputError(
-            f"{path} is not {encoding} text: save it as 'CSV UTF-8', or give the option "
-            "`encoding`, such as cp1252 or utf-16"
-        ) from error
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
+def check_size(name: str, cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise InputError(f"{name} has more than the limit of {MAX_CELLS:,} cells")
 
 
 def of_frame(frame: Any, name: str) -> Table:
     """The table in a pandas DataFrame, with its rows numbered as `iloc` does."""
+    if frame.index.dtype.kind in "mM" and frame.index.name is None:
+        frame = frame.rename_axis("timestamp")
     if any(level is not None and level not in frame.columns for level in frame.index.names):
         frame = frame.reset_index([level for level in frame.index.names if level is not None])
-    _check_size(name, frame.size)
+    check_size(name, frame.size)
     named = []
     for label, series in frame.items():
         values = series.to_numpy()
@@ -81,80 +57,41 @@ def of_frame(frame: Any, name: str) -> Table:
     return _typed(name, named, np.arange(len(frame)))
 
 
-def _text(name: str, file: TextIO, columns: Columns) -> Table:
-    top = [line.removeprefix("\ufeff") for line in islice(file, MAX_TITLE_ROWS + 1)]
-    if not any(line.strip() for line in top):
-        raise InputError(f"{name} is empty")
-    if "\0" in top[0]:
-        raise UnicodeError
-
-    # Sniffers take `1,5;2,5` for three fields. The names of the roles settle it, and the header.
-    def likeness(candidate: tuple[int, str]) -> tuple[int, int]:
-        cells = [cell.strip(' "\n') for cell in top[candidate[0]].split(candidate[1])]
-        return columns.recognised(cells), sum(cell[:1].isalpha() for cell in cells)
-
-    start, separator = max(product(range(len(top)), SEPARATORS), key=likeness)
-    rows = _records(name, chain(top[start:], file), separator, start)
-    header = [tidy(cell) for cell in next(rows)]
-    while header and not header[-1]:
-        header.pop()
-    return Table(name, f"{name}, row {start + 1}", header, _chunks(name, rows, header, start + 2))
-
-
-def _records(name: str, lines: Iterable[str], separator: str, skipped: int) -> Iterator[list[str]]:
-    # Strict, because a quote left open would otherwise swallow the rows after it.
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        yield from reader
-    except csv.Error as error:
-        raise InputError(
-            f"{name}, row {skipped + reader.line_num}: {error}; "
-            "look for a stray quotation mark here or above"
-        ) from error
-
-
-def _chunks(name: str, rows: Iterator[list[str]], header: list[str], first: int) -> Iterator[Chunk]:
-    width = len(header)
-    while chunk := list(islice(rows, CHUNK_ROWS)):
-        for number, row in enumerate(chunk, first):
-            if len(row) == width:
-                continue
-            if "".join(row[width:]).strip():
-                raise InputError(
-                    f"{name}, row {number}: there are {len(row)} cells, but the header names "
-                    f"{width} columns; a cell that holds the separator must be in quotes"
-                )
-            row[:] = (row + [""] * width)[:width]
-        yield np.arange(first, first + len(chunk)), list(zip(*chunk, strict=True))
-        first += len(chunk)
-        _check_size(name, first * width)
-
-
-def _parquet(path: Path) -> Table:
+def of_records(path: Path, kind: str) -> Table:
+    """The table in a file of the `kind` Parquet or JSON Lines."""
     import duckdb
 
+    pattern = glob.escape(str(path.resolve()))
     try:
-        with duckdb.connect() as database:
-            table = database.read_parquet(glob.escape(str(path.resolve())), hive_partitioning=False)
+        with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+            if kind == "Parquet":
+                table = database.read_parquet(pattern, hive_partitioning=False)
+            else:
+                read = database.read_json(pattern, sample_size=-1, hive_partitioning=False)
+                read.create("records")
+                table = database.table("records")
             rows, width = table.shape
-            _check_size(str(path), rows * width)
-            # One column at a time, so that DuckDB never holds a second copy of the table.
-            named = [
-                (name, table.project(f"#{number} AS cells").fetchnumpy()["cells"])
-                for number, name in enumerate(table.columns, 1)
-            ]
+            check_size(str(path), rows * width)
+            return _typed(str(path), _fields(table), np.arange(1, rows + 1))
     except duckdb.Error as error:
-        raise InputError(f"cannot read {path} as Parquet: {str(error).splitlines()[0]}") from error
-    return _typed(str(path), named, np.arange(1, rows + 1))
+        raise InputError(f"cannot read {path} as {kind}: {str(error).splitlines()[0]}") from error
 
 
-def _typed(name: str, named: Sequence[tuple[str, Any]], rows: np.ndarray) -> Table:
+def _fields(table: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """One column at a time, so that DuckDB never holds a second copy of the table."""
+    for number, (name, kind) in enumerate(zip(table.columns, table.types, strict=True), 1):
+        column = table.project(f"#{number} AS cells")
+        if kind.id == "struct":
+            yield from _fields(column.project("unnest(cells)"), f"{prefix}{name}.")
+        else:
+            yield prefix + name, column.fetchnumpy()["cells"]
+
+
+def _typed(name: str, named: Iterable[tuple[str, Any]], rows: np.ndarray) -> Table:
     header, cells = [], []
     for label, values in named:
         missing, values = np.ma.getmaskarray(values), np.asarray(values)
-        first = values[missing.argmin()] if len(values) else None
-        if isinstance(first, list | tuple | np.ndarray):
-            vectors = _vectors(f"{name}, column {label!r}", values, missing)
+        if (vectors := _vectors(values, missing)) is not None:
             header += [f"{tidy(label)}_{index}" for index in range(vectors.shape[1])]
             cells += list(vectors.T)
         else:
@@ -164,24 +101,24 @@ def _typed(name: str, named: Sequence[tuple[str, Any]], rows: np.ndarray) -> Tab
 
 
 def _scalars(values: np.ndarray, missing: np.ndarray) -> Any:
-    if values.dtype.kind not in "biufmM":
-        return ["" if absent else str(cell) for cell, absent in zip(values, missing, strict=True)]
-    if not missing.any():
+    kind = values.dtype.kind
+    if kind in "biufmM" and not missing.any():
         return values
-    gap = np.array("NaT", values.dtype) if values.dtype.kind in "mM" else np.nan
-    return np.where(missing, gap, values)
+    if kind in "fmM":
+        return np.where(missing, np.nan if kind == "f" else np.array("NaT", values.dtype), values)
+    # As floats, large whole numbers such as ids would merge.
+    cells = (f"list: {cell}" if np.ndim(cell) else str(cell) for cell in values)
+    return ["" if absent else cell for cell, absent in zip(cells, missing, strict=True)]
 
 
-def _vectors(place: str, values: np.ndarray, missing: np.ndarray) -> np.ndarray:
+def _vectors(values: np.ndarray, missing: np.ndarray) -> np.ndarray | None:
+    """The cells as a matrix, if they are lists that all hold as many numbers."""
+    if missing.all() or not isinstance(values[missing.argmin()], list | tuple | np.ndarray):
+        return None
     try:
         present = np.array([np.ma.filled(np.ma.array(v, float), np.nan) for v in values[~missing]])
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{place}: its lists must all hold numbers, and as many") from error
+    except (TypeError, ValueError):
+        return None
     vectors = np.full((len(values), present[0].size), np.nan)
     vectors[~missing] = present.reshape(len(present), -1)
     return vectors
-
-
-def _check_size(name: str, cells: int) -> None:
-    if cells > MAX_CELLS:
-        raise InputError(f"{name} has more than the limit of {MAX_CELLS:,} cells")

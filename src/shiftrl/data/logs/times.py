@@ -7,14 +7,19 @@ from functools import lru_cache, partial
 from typing import final
 
 import numpy as np
+from dateutil import parser
 
 from shiftrl.data.logs.cells import Numbers, refuse
 from shiftrl.data.logs.tables import Cells
 
-_PLAIN_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
+DAY = 86_400
+
 _RIVAL_DATES = (("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"), ("%y %m %d",))
 _NEEDS_AN_ORDER = re.compile(r"\s*\d\d?([./-])\d\d?\1\d\d")
-_TIME_OF_DAY = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)?$", re.IGNORECASE)
+_TIME_OF_DAY = re.compile(
+    r"(?<![\d:+])(\d\d?):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)? ?(?:utc|gmt)?$",
+    re.IGNORECASE,
+)
 
 
 @final
@@ -24,7 +29,7 @@ class Times:
     def __init__(self, table: str, name: str) -> None:
         self.table, self.name = table, name
         self.readings: list[Numbers] = []
-        self._example = 0, ""
+        self._example, self._is_text = (0, ""), False
 
     def add(self, rows: np.ndarray, cells: Cells) -> None:
         if not self.readings:
@@ -41,18 +46,24 @@ class Times:
             row, cell = self._example
             fault = f"no date shows which part of {cell!r} is the day; write dates like 2024-01-31"
             refuse(self.table, row, self.name, fault)
+        known = first[~np.isnan(first)]
+        if self._is_text and len(known) > 1 and known.max() < DAY:
+            # Times of day that run one way pass midnight where they seem to turn back.
+            one_way = abs(np.sign(np.diff(known)).mean()) > 0.5
+            first[~np.isnan(first)] = np.unwrap(known, period=DAY) if one_way else known
         return first
 
     def _begin(self, rows: np.ndarray, cells: Cells) -> None:
         texts = () if isinstance(cells, np.ndarray) else zip(rows, cells, strict=True)
         orders: tuple[tuple[str, ...], ...] = ((),)
         for row, cell in texts:
+            self._is_text |= ":" in cell
             if match := _NEEDS_AN_ORDER.match(cell):
                 self._example = row, cell
                 orders = _RIVAL_DATES[:1] if match[1] == "." else _RIVAL_DATES
                 break
         self.readings = [
-            Numbers(self.table, self.name, partial(_seconds, formats=order + _PLAIN_DATES))
+            Numbers(self.table, self.name, clock=partial(_seconds, formats=order))
             for order in orders
         ]
 
@@ -73,6 +84,15 @@ def _seconds(text: str, formats: tuple[str, ...]) -> float | None:
 
 @lru_cache(maxsize=4096)
 def _midnight(date: str, formats: tuple[str, ...]) -> float | None:
+    """Or the very moment, if `date` has a time in a spelling of its own."""
+    if elapsed := re.fullmatch(r"(\d+) days?,? ?", date):
+        return DAY * float(elapsed[1])
+    if not _NEEDS_AN_ORDER.match(date):
+        # With two defaults, a part that the text lacks shows as a difference.
+        with suppress(ValueError, OverflowError):
+            first, second = (parser.parse(date, default=datetime(n, n, n)) for n in (1, 2))
+            if first == second:
+                return first.replace(tzinfo=first.tzinfo or UTC).timestamp()
     words = " ".join(re.findall(r"[^\s,./-]+", date))
     for form in formats:
         with suppress(ValueError):
