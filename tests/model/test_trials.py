@@ -61,15 +61,20 @@ def test_an_error_in_theta_costs_what_it_did_in_the_trials():
 
 
 def test_without_a_model_that_agrees_the_policy_may_act_as_in_a_source():
-    trusting = forecast(trials(), 0.0)
     for model in (None, lambda theta: truth(theta) - 60):
-        wary = forecast(trials(model=model), 0.0)
-        assert wary.mean == pytest.approx(100 - 30 * 0.5**2 / 3, abs=2)
-        assert wary.low < trusting.low
+        wary = forecast(trials(model=model, cost=300), 0.0)
+        trusting = forecast(trials(cost=300), 0.0)
+        # Half of the draws are off by up to the distance to a source.
+        assert wary.mean == pytest.approx(100 - 300 * 0.5**2 / 3 / 2, abs=3)
+        assert wary.low < trusting.low - 20
 
 
 def dip(theta):
     return truth(theta) - 90 * (np.abs(theta) < 0.3)
+
+
+def test_a_dip_in_a_model_that_is_off_on_the_sources_still_counts():
+    assert forecast(trials(model=lambda theta: dip(theta) / 2), 0.0).poor < 50
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Gradient descent on the mechanisms and the change factors of all domains at once."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, final
 
@@ -24,6 +25,9 @@ PRIOR_PRECISION = 3.0
 LASSO = 0.1
 SLACK = 0.02
 """The nats per row by which a later checkpoint may trail the best; it has settled further."""
+
+ROWS_PER_INPUT, LEAST_SHARE = 400, 0.12
+"""With fewer rows, a fit takes a smaller share of its steps: more would only fit the noise."""
 
 _ADAM = optax.scale_by_adam(b2=0.99)
 
@@ -104,7 +108,9 @@ def descend(
     validation = table.sample(held_out, (VALIDATION_ROWS,), rng)
     bias, decay = table.termination_bias, PRIOR_PRECISION / len(training)
 
-    progress = np.arange(steps - steps % STEPS_PER_CHECK, dtype=np.float32) / steps
+    share = min(1, len(table.part) / (ROWS_PER_INPUT * table.varying_inputs.sum().clip(1)))
+    steps = STEPS_PER_CHECK * math.ceil(max(share, LEAST_SHARE) * steps / STEPS_PER_CHECK)
+    progress = np.arange(steps, dtype=np.float32) / steps
     rates = rate * np.minimum(progress / 0.02, 0.505 + 0.495 * np.cos(np.pi * progress))
     # Small samples need a stronger penalty to keep chance associations out.
     strength = np.clip(np.sqrt(BATCH / len(training)), LASSO, 3 * LASSO) if sparse else 0.0

@@ -1,9 +1,12 @@
 """Which causes each effect has, and which states a policy therefore needs."""
 
+import math
+
 import numpy as np
 from jaxtyping import Bool
 
 from shiftrl.model.fitting import Fit, descend
+from shiftrl.model.mechanisms import CHUNK
 from shiftrl.model.table import TRAINING, Table
 
 JUDGED_ROWS = 4096
@@ -25,7 +28,8 @@ def find_parents(
     stand-in that the network happens to lean on, so weak candidates must survive a refit too.
     """
     held_out = np.flatnonzero(table.part != TRAINING)
-    rows, bias = table.sample(held_out, (JUDGED_ROWS,), rng), table.termination_bias
+    count = min(JUDGED_ROWS, CHUNK * math.ceil(len(held_out) / CHUNK))
+    rows, bias = table.sample(held_out, (count,), rng), table.termination_bias
 
     def worsening(after: np.ndarray, before: np.ndarray, least: float) -> np.ndarray:
         # The cap keeps a few wild rows from hiding a real cost in its standard error.
@@ -33,7 +37,7 @@ def find_parents(
         error = costs.std(1) / np.sqrt(min(len(held_out), JUDGED_ROWS))
         return costs.mean(1) * (costs.mean(1) > np.maximum(least, STANDARD_ERRORS * error))
 
-    baseline, shuffled = sparse.assess(rows, bias)[2], rows.causes[:, rng.permutation(JUDGED_ROWS)]
+    baseline, shuffled = sparse.assess(rows, bias)[2], rows.causes[:, rng.permutation(count)]
     costs = np.zeros((len(table.layout.effects), len(table.layout.causes)))
     for cause in range(len(table.layout.causes)):
         causes = np.where(table.layout.cause_of_input == cause, shuffled, rows.causes)

@@ -55,7 +55,9 @@ class Trials:
         episodes: The interval is for the mean of this many.
         neighbours: The imagined episodes that are averaged around a θ.
         model_tolerance: How far they may miss the sources' returns, as a share of the gain over
-            random actions, and still say how the return varies between them.
+            random actions, and still be trusted on how the return varies between them.
+        model_error: The standard deviation of that variation, as a share of it.
+        wobble: The least by which the return strays over a unit of θ, as a share of the gain.
         nugget: The distance that two domains with the same θ count as being apart.
         outside_risk: The share of that gain that is lost, on average, one unit past the sources.
     """
@@ -75,6 +77,8 @@ class Trials:
     episodes: int = 30
     neighbours: int = 32
     model_tolerance: float = 0.15
+    model_error: float = 0.3
+    wobble: float = 0.01
     nugget: float = 0.02
     outside_risk: float = 0.15
 
@@ -108,22 +112,37 @@ class Trials:
         gain = max(near @ (means - self.random.mean(1)), 0.0)
 
         trend, residuals = np.zeros(draws), means
+        if len(self.imagined_returns):
+            # The model shows how the return bends between the sources and past them.
+            at_sources = self._imagined(self.factors)
+            trend = self._imagined(truths) - weights @ at_sources
+            if self.model_agrees:
+                trend, residuals = (
+                    trend * rng.normal(1, self.model_error, draws),
+                    means - at_sources,
+                )
+            else:
+                # Where the policy gains less in the model, its losses are smaller there too.
+                imagined_gain = max(near @ (at_sources - self.random.mean(1)), gain / 3, 1e-12)
+                trend *= rng.random(draws) * gain / imagined_gain
+        # Half of the draws meet a setback that the trials cannot rule out.
+        unlucky = rng.random(draws) < 0.5
         offsets = mistakes = np.linalg.norm(truths - given, axis=1)
-        if self.model_agrees:
-            trend, residuals = self._imagined(truths), means - self._imagined(self.factors)
-        else:
-            # Nothing shows that the policy does any better than to take this for a source.
-            offsets = mistakes + rng.random(draws) * cdist([given], self.factors).min()
+        if not self.model_agrees:
+            # The policy may do no better than to take this domain for a source.
+            offsets = mistakes + unlucky * rng.random(draws) * cdist([given], self.factors).min()
         outside = np.linalg.norm(
             truths - truths.clip(self.factors.min(0), self.factors.max(0)), axis=1
         )
-        variance = spread * self._roughness(residuals, variances / count)
+        variance = spread * (
+            self._roughness(residuals, variances / count) + (self.wobble * gain) ** 2
+        )
         variance += weights**2 @ variances / count
         # Failures that the trials did not meet: rare ones, and those past the sources.
         failures = rng.beta(0.1, count / (near @ near), draws)
-        failures += self.outside_risk * outside * rng.exponential(size=draws)
+        failures += 2 * unlucky * self.outside_risk * outside * rng.exponential(size=draws)
         true_means = (
-            trend + weights @ residuals - self._cost(offsets, near) - gain * failures.clip(max=1)
+            trend + weights @ means - self._cost(offsets, near) - gain * failures.clip(max=1)
         )
         true_means += np.sqrt(variance) * rng.standard_t(max(len(means), 4), draws)
         measured = rng.normal(true_means, np.sqrt(near @ variances / self.episodes))

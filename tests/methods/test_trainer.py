@@ -1,0 +1,59 @@
+"""The trainer's decisions, with scripted returns in place of training."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from shiftrl.control.episodes import Episodes
+from shiftrl.control.pqn import PQN
+from shiftrl.control.training import LearningCurve, Trained
+from shiftrl.methods import trainer
+from shiftrl.methods.trainer import Candidate, Stage, Trainer
+
+
+class Scored:
+    """A network that earns `score` in every episode."""
+
+    def __init__(self, score):
+        self.score = score
+
+    def rebased(self):
+        return Scored(self.score)
+
+    @property
+    def episodes(self):
+        return Episodes(np.full(8, float(self.score)), np.ones(8, int), np.zeros(8, bool))
+
+    @property
+    def trained(self):
+        curve = LearningCurve(np.array([100]), np.array([[self.score]]))
+        return Trained(self, curve, None, [self], [self.episodes])
+
+
+@pytest.mark.parametrize(
+    ("cycles", "best", "restarts"),
+    [
+        ([150, 150], 150, [100, None]),
+        ([20, 160, 160], 160, [100, 100, None]),
+        ([150, 30, 200, 200], 200, [100, None, 150, None]),
+        ([20, 30, 20, 30, 20], 100, [100] * 5),
+    ],
+)
+def test_training_goes_back_to_the_best_policy_after_a_relapse(monkeypatch, cycles, best, restarts):
+    starts, scores = [], iter(cycles)
+
+    def train(*_, network=None, **__):
+        starts.append(network and network.score)
+        return Scored(next(scores)).trained
+
+    monkeypatch.setattr(trainer, "_line", lambda *_: ())
+    monkeypatch.setattr(Trainer, "_train", train)
+    monkeypatch.setattr(Trainer, "_test", lambda _, network, *__: network.episodes)
+    monkeypatch.setattr(Trainer, "_far_from_ceiling", lambda *_: False)
+    monkeypatch.setattr(Trainer, "_usual_learner", PQN())
+    warm, plain = Scored(100), SimpleNamespace(imagined=None)
+    candidate = Candidate(warm, warm.episodes, np.zeros(1), 0.99)
+    first = Stage(PQN(), plain, candidate, warm.trained, warm.trained.curve, Scored(0).episodes)
+    assert Trainer({}, None, None, 0).finish(first, None, plain).best.network.score == best
+    assert starts == restarts
