@@ -99,7 +99,7 @@ def test_adapt_matches_columns_by_name_or_refuses(names):
     [
         ("explain tanks.csv --out findings", "findings already holds report.html"),
         ("explain tanks.csv --out west.csv", "west.csv is a file"),
-        ("explain west.csv", "west.csv holds only 'west'"),
+        ("explain west.csv", "'west' has 50 transitions, and a single log needs"),
         ("explain tank.csv", "there is no file tank.csv"),
         ("adapt agent west.csv --out agent", "agent already holds"),
         ("adapt agent tanks.csv --out new", "choose one with --target"),

@@ -144,7 +144,7 @@ def test_an_action_that_never_varies_is_said_to_be_unknown():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ({"a": chain(0)}, "at least two domains"),
+        ({"a": chain(0)[:40]}, "at least two domains"),
         ({"a": chain(0), "b": chain(1)[:5]}, "'b' has 5 transitions"),
         ({"a": chain(0), "b": shiftrl.Trajectories(*[np.ones(30)] * 4)}, "states do not match"),
     ],

@@ -83,6 +83,7 @@ def test_a_dip_in_a_model_that_is_off_on_the_sources_still_counts():
         (trials(), 0.01, "interpolating", "earns"),
         (trials(random=trials(1).returns + 1), 0.01, "unlearned", "learned nothing"),
         (trials(survival=np.full(4, 1000.0)), 0.01, "unlearned", "end early"),
+        (trials(returns=trials().returns * [[1], [0.2], [1], [1]]), 0.01, "unlearned", "end early"),
         (trials(improving=True), 0.01, "interpolating", "earns"),
         (trials(improving=True, ceiling=np.full(4, 900.0)), 0.01, "unlearned", "still improving"),
         (trials(idle=trials().returns), 0.01, "unlearned", "holding one action"),

@@ -32,6 +32,13 @@ State = Annotated[
     list[str] | None,
     Option(metavar="[NAME=]COLUMN", help="A state's column; repeat for each. Default: all others."),
 ]
+Inputs = Annotated[
+    list[str] | None,
+    Option("--input", metavar="COLUMN", help="A setpoint, a load or the like; repeat for several."),
+]
+Header = Annotated[
+    str | None, Option(metavar="A,B,...", help="The columns' names, for a file that has none.")
+]
 Ignore = Annotated[list[str] | None, _column("A column to leave out; repeat for several.")]
 Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of text files.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
@@ -41,8 +48,9 @@ def explain(
     context: typer.Context,
     logs: Annotated[
         list[Path],
-        Argument(metavar="LOGS", help="CSV, TSV or Parquet files, folders or Minari datasets."),
+        Argument(metavar="LOGS", help="Tables, folders of them, or Minari datasets."),
     ],
+    baseline: Annotated[str | None, Option(metavar="NAME", help="The healthy domain.")] = None,
     as_json: AsJson = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write a report here.")] = None,
     false_alarm_rate: Annotated[
@@ -58,22 +66,19 @@ def explain(
     terminated: Terminated = None,
     truncated: Truncated = None,
     state: State = None,
+    inputs: Inputs = None,
     ignore: Ignore = None,
+    header: Header = None,
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Say which mechanisms differ between the domains in LOGS, and by how much."""
+    """Say what differs between the domains in LOGS, or when a single log changed."""
     import shiftrl
 
     if out is not None:
         _refuse_to_overwrite(out, [out / REPORT, out / FINDINGS])
     with shown_on_terminal():
         data = shiftrl.read_logs(logs, **_reading_options(context.params))
-        if len(data) < 2:
-            raise InputError(
-                f"at least two domains are needed to see a change, but {logs[0]} holds only "
-                f"{next(iter(data))!r}; give one file per domain, or a column 'domain'"
-            )
-        found = shiftrl.explain(data, seed=seed, false_alarm_rate=false_alarm_rate)
+        found = shiftrl.explain(data, seed, false_alarm_rate, baseline=baseline)
 
     sizes = {name: len(log) for name, log in data.items()}
     findings = _json(found.to_dict() | {"transitions": sizes, "dropped_rows": data.dropped})
@@ -110,7 +115,9 @@ def adapt(
     terminated: Terminated = None,
     truncated: Truncated = None,
     state: State = None,
+    inputs: Inputs = None,
     ignore: Ignore = None,
+    header: Header = None,
     encoding: Encoding = "utf-8",
 ) -> None:
     """Adapt AGENT to the domain in LOG, and say whether to trust the policy."""
@@ -146,8 +153,10 @@ def adapt(
 def _reading_options(given: Mapping[str, Any]) -> dict[str, Any]:
     from shiftrl.data.logs.columns import ROLES
 
-    names = (*ROLES, "action", "ignore", "encoding")
+    names = (*ROLES, "action", "inputs", "ignore", "encoding")
     options = {name: given[name] for name in names if given[name]}
+    if given["header"]:
+        options["header"] = [name.strip() for name in given["header"].split(",")]
     pairs = [state.partition("=") for state in given["state"] or ()]
     states = {name: column or name for name, _, column in pairs}
     return options | {"states": states} if states else options

@@ -1,12 +1,15 @@
 """What changed between domains, and where."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from itertools import takewhile
 from typing import Any, final
 
 import numpy as np
 from jaxtyping import Float
 
 from shiftrl._storage import stored
+
+MOST_DESCRIBED, MOST_LISTED = 4, 12
 
 
 @final
@@ -43,6 +46,33 @@ class Change:
 
 
 @final
+@stored("deviation")
+@dataclass(frozen=True, eq=False)
+class Deviation:
+    """How far an effect in `domain` is from what the model of `baseline` expects, in its own units.
+
+    `size` is the root-mean-square error of a forecast one step ahead, `usual_size` the same within
+    the baseline, and `shift` the mean error. `onset` is the transition at which the errors grew.
+    `errors` are observed minus expected, at the `transitions`.
+    """
+
+    baseline: str
+    domain: str
+    size: float
+    usual_size: float
+    shift: float
+    onset: int
+    transitions: np.ndarray = field(repr=False)
+    errors: np.ndarray = field(repr=False)
+
+    def sentence(self, effect: str) -> str:
+        return (
+            f"{effect} is off by {self.size:.3g} a step in '{self.domain}' ({self.shift:+.3g} on "
+            f"average), where '{self.baseline}' differs from itself by {self.usual_size:.3g}."
+        )
+
+
+@final
 @stored("explanation")
 @dataclass(frozen=True, eq=False)
 class Explanation:
@@ -52,6 +82,8 @@ class Explanation:
     are named by `factor_names`; `minimal_factors` marks those that a policy needs, θ_min.
     `cautions` says what the data could not tell. `history` is how many earlier observations, and
     how many earlier actions, the mechanisms read. `inferred` states were read from images.
+    `deviations` holds the size of each suspect, and `changed_at` the effects that changed at each
+    change point.
     """
 
     domains: tuple[str, ...]
@@ -68,6 +100,10 @@ class Explanation:
     cautions: tuple[str, ...]
     history: tuple[int, int] = (0, 0)
     inferred: bool = False
+    inputs: tuple[str, ...] = ()
+    untestable: tuple[str, ...] = ()
+    deviations: dict[str, Deviation] = field(default_factory=dict)
+    changed_at: dict[int, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def edges(self) -> set[tuple[str, str]]:
@@ -80,6 +116,25 @@ class Explanation:
         return set(self.changes)
 
     @property
+    def undecided(self) -> set[str]:
+        """The effects that the data cannot judge. They are not known to be unchanged."""
+        return set(self.untestable)
+
+    @property
+    def suspects(self) -> list[str]:
+        """Every effect, with the likeliest origin of the difference first."""
+        surest = sorted(self.changes, key=lambda effect: self.changes[effect].p_value)
+        # An effect with no deviation, such as termination, still goes ahead of unchanged ones.
+        leading = list(self.deviations) if self.changed & set(self.deviations) else []
+        leading = list(takewhile(lambda each: each in (*surest, *self.untestable), leading))
+        return list(dict.fromkeys([*leading, *surest, *self.deviations, *self.effects]))
+
+    @property
+    def change_points(self) -> list[int]:
+        """In a single log, the transitions at which its mechanisms changed, counted from 0."""
+        return list(self.changed_at)
+
+    @property
     def minimal_states(self) -> set[str]:
         """The states that a policy needs, s_min: the ancestors of the reward or of termination."""
         return set(self.needed_states)
@@ -89,22 +144,45 @@ class Explanation:
         """`change_factors` with a row for each domain."""
         return np.array(list(self.change_factors.values()))
 
+    def finding(self, effect: str) -> str:
+        """Whether `effect` changed, in a few words."""
+        if (change := self.changes.get(effect)) is None:
+            return "cannot tell" if effect in self.untestable else "no"
+        parts = ["mean"] * change.in_mean + ["noise"] * change.in_noise
+        return f"yes, in its {' and '.join(parts)}" if parts else "yes"
+
     def sentences(self) -> list[str]:
         """The findings in plain words."""
-        lines = [_describe(effect, change) for effect, change in self.changes.items()]
-        same = [effect for effect in self.effects if effect not in self.changes]
+        changed = [effect for effect in self.suspects if effect in self.changes]
+        lines = [
+            f"At transition {point}, {_listed(effects)} changed."
+            for point, effects in self.changed_at.items()
+        ]
+        if changed and (first := self.suspects[0]) in self.deviations:
+            lines.insert(0, f"First suspect: {self.deviations[first].sentence(first)}")
+        lines += [_describe(effect, self.changes[effect]) for effect in changed[:MOST_DESCRIBED]]
+        if others := changed[MOST_DESCRIBED:]:
+            lines.append(f"These changed too, perhaps as a result: {_listed(others)}.")
+        same = [each for each in self.effects if each not in (*changed, *self.untestable)]
         if not lines and self.inferred:
             lines.append(
                 f"No mechanism changed in these data: the {len(self.domains)} domains differ at "
                 "most in how they look."
             )
-        elif not lines:
+        elif len(self.domains) == 1 and not lines:
+            lines.append("No change point was found: the mechanisms hold throughout the log.")
+        elif not lines and not self.untestable:
             lines.append(
                 f"The {len(self.domains)} domains do not differ: no mechanism changed in these "
                 "data. If they should, check that each setting reaches its environment."
             )
         elif same:
             lines.append(f"No change was found in {_listed(same)}.")
+        if self.untestable:
+            lines.append(
+                f"The data cannot tell whether {_listed(self.untestable)} changed: the domains "
+                "ran under conditions that are too unlike, or too unsteady, to compare."
+            )
         spare = [state for state in self.states if state not in self.needed_states]
         if spare and self.needed_states:
             lines.append(f"A policy needs {_listed(self.needed_states)}, not {_listed(spare)}.")
@@ -122,6 +200,14 @@ class Explanation:
         return {
             "domains": sorted(self.domains),
             "changed": sorted(self.changed),
+            "suspects": self.suspects,
+            "undecided": sorted(self.undecided),
+            "deviations": {
+                effect: {key: value for key, value in vars(each).items() if np.ndim(value) == 0}
+                for effect, each in self.deviations.items()
+            },
+            "change_points": self.change_points,
+            "changed_at": {str(point): list(names) for point, names in self.changed_at.items()},
             "minimal_states": sorted(self.minimal_states),
             "edges": sorted(map(list, self.edges)),
             "changes": {effect: asdict(change) for effect, change in self.changes.items()},
@@ -153,4 +239,6 @@ def _describe(effect: str, change: Change) -> str:
 
 
 def _listed(names: list[str] | tuple[str, ...]) -> str:
+    if len(names) > MOST_LISTED:
+        names = [*names[: MOST_LISTED - 1], f"{len(names) - MOST_LISTED + 1} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -26,8 +26,8 @@ LASSO = 0.1
 SLACK = 0.02
 """The nats per row by which a later checkpoint may trail the best; it has settled further."""
 
-ROWS_PER_INPUT, LEAST_SHARE = 400, 0.12
-"""With fewer rows, a fit takes a smaller share of its steps: more would only fit the noise."""
+ROWS_PER_INPUT, FEW_EFFECTS = 400, 3.6
+"""With fewer rows and more effects, a fit takes a share of its steps. The rest would fit noise."""
 
 _ADAM = optax.scale_by_adam(b2=0.99)
 
@@ -88,6 +88,12 @@ class Fit:
         return np.stack([np.where(binary, expit(mean), mean), np.where(binary, 0.5, noise)])
 
 
+def share_of_steps(table: Table) -> float:
+    rows_per_input = len(table.part) / table.varying_inputs.sum().clip(1)
+    least = FEW_EFFECTS / table.varying_effects.sum().clip(1)
+    return float(min(max(rows_per_input / ROWS_PER_INPUT, least), 1))
+
+
 def descend(
     fit: Fit,
     table: Table,
@@ -108,8 +114,7 @@ def descend(
     validation = table.sample(held_out, (VALIDATION_ROWS,), rng)
     bias, decay = table.termination_bias, PRIOR_PRECISION / len(training)
 
-    share = min(1, len(table.part) / (ROWS_PER_INPUT * table.varying_inputs.sum().clip(1)))
-    steps = STEPS_PER_CHECK * math.ceil(max(share, LEAST_SHARE) * steps / STEPS_PER_CHECK)
+    steps = STEPS_PER_CHECK * math.ceil(share_of_steps(table) * steps / STEPS_PER_CHECK)
     progress = np.arange(steps, dtype=np.float32) / steps
     rates = rate * np.minimum(progress / 0.02, 0.505 + 0.495 * np.cos(np.pi * progress))
     # Small samples need a stronger penalty to keep chance associations out.

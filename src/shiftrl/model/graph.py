@@ -5,13 +5,15 @@ import math
 import numpy as np
 from jaxtyping import Bool
 
-from shiftrl.model.fitting import Fit, descend
+from shiftrl.model.fitting import Fit, descend, share_of_steps
 from shiftrl.model.mechanisms import CHUNK
 from shiftrl.model.table import TRAINING, Table
 
 JUDGED_ROWS = 4096
 REFIT_STEPS = 800
 STANDARD_ERRORS = 2.5
+PLAIN_CORRELATION = 6.0
+"""In standard errors."""
 
 # All costs are in nats per row.
 LEAST_SHUFFLE_COST = 0.01
@@ -44,6 +46,8 @@ def find_parents(
         losses = sparse.assess(rows._replace(causes=causes), bias)[2]
         costs[:, cause] = worsening(losses, baseline, LEAST_SHUFFLE_COST)
 
+    if share_of_steps(table) < 1:
+        costs[(costs == 0) & _overlooked(sparse, table)] = np.inf
     parents = tried = costs > 0
     fit = refit(sparse, parents, table, rng)
     for cost in DOUBTFUL_COSTS:
@@ -56,6 +60,24 @@ def find_parents(
             parents = np.where(as_good[:, None], fewer, parents)
             fit = fit.mixed(trial, as_good)
     return parents, fit
+
+
+def _overlooked(fit: Fit, table: Table) -> Bool[np.ndarray, "effects causes"]:
+    """The causes that plainly move with the errors of a short fit.
+
+    Differences from row to row are compared, since two signals that merely drift share none.
+    """
+    rows, layout = table.rows, table.layout
+    errors = np.diff(rows.effects - fit.assess(rows)[0].T, axis=0)
+    errors *= rows.present[1:] & rows.present[:-1]
+    inputs = np.diff(rows.causes[0], axis=0) * (layout.window.lags == 0)
+    errors, inputs = (each / (np.linalg.norm(each, axis=0) + 1e-9) for each in (errors, inputs))
+    plain = np.abs(errors.T @ inputs) * len(inputs) ** 0.5 > PLAIN_CORRELATION
+    found = plain @ np.eye(len(layout.causes), dtype=bool)[layout.cause_of_input]
+    # An effect's own last value holds its last error, and termination is no regression.
+    np.fill_diagonal(found[:-2], False)
+    found[-1] = False
+    return found
 
 
 def refit(

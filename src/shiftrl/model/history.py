@@ -57,7 +57,7 @@ def _longest(data: Mapping[str, Trajectories], window: Window) -> Window:
     action_columns = np.sum((window.owners >= len(window.states)) & (window.lags == 0))
 
     def most(lags: tuple[int, ...], columns: int) -> int:
-        return max(lag for lag in lags if lag <= min(reach, MOST_COLUMNS / columns))
+        return max(lag for lag in lags if lag <= min(reach, MOST_COLUMNS / max(columns, 1)))
 
     return replace(
         window,

@@ -100,24 +100,30 @@ class Mechanisms(eqx.Module):
     def members(self, causes: Causes, factors: Factors) -> tuple[PerMember, PerMember]:
         """Each member's standardised mean and standard deviation of every effect."""
         weights, masks = self.weights, self.masks
-
-        def gate(mask: Any) -> Array:
-            return mask.reshape(len(mask), 1, 1, -1)
-
-        factors = factors[:, None] * gate(masks.factors)
-        offset = factors @ (weights.offsets * gate(masks.shift))
-        causes = (causes[:, None] + offset) * gate(masks.inputs)
-        bent = (factors * gate(masks.bends)) @ weights.from_factors
-        hidden = jax.nn.silu(causes @ weights.from_inputs + bent + weights.first_bias)
-        hidden = jax.nn.silu(hidden @ weights.second + weights.second_bias)
+        factors = factors[:, None] * _gate(masks.factors)
+        causes, hidden = self._layers(causes, factors)
         outputs = hidden @ weights.last + causes @ weights.direct + weights.last_bias
         mean, noise = jnp.split(outputs, 2, axis=-1)
-        noise = noise[..., 0] + jnp.sum(noise[..., 1:] * factors * gate(masks.moves_noise), -1)
-        mean = mean[..., 0] + jnp.sum(mean[..., 1:] * factors * gate(masks.linear), -1)
+        noise = noise[..., 0] + jnp.sum(noise[..., 1:] * factors * _gate(masks.moves_noise), -1)
+        mean = mean[..., 0] + jnp.sum(mean[..., 1:] * factors * _gate(masks.linear), -1)
         # A logit needs a far wider range than a standardised value.
         mean *= jnp.where(self.binary, 4.0, 1.0)[:, None, None]
         noise = jnp.sqrt(jnp.exp(2 * jnp.minimum(noise, 4.0)) + self.noise_floor**2)
         return mean.swapaxes(0, 1), noise.swapaxes(0, 1)
+
+    def _layers(self, causes: Causes, factors: Array) -> tuple[Array, Array]:
+        """What the output layer reads: the masked causes, and the last hidden units."""
+        weights, masks = self.weights, self.masks
+        offset = factors @ (weights.offsets * _gate(masks.shift))
+        causes = (causes[:, None] + offset) * _gate(masks.inputs)
+        bent = (factors * _gate(masks.bends)) @ weights.from_factors
+        hidden = jax.nn.silu(causes @ weights.from_inputs + bent + weights.first_bias)
+        return causes, jax.nn.silu(hidden @ weights.second + weights.second_bias)
+
+    @jax.jit
+    def hidden_units(self, causes: Float[Any, "rows inputs"]) -> Float[Array, "rows width"]:
+        """Those of the first equation's first member, where θ is zero."""
+        return self._layers(causes[None], jnp.zeros((1, 1, 1, MAX_FACTORS)))[1][0, 0]
 
     def __call__(self, causes: Causes, factors: Factors) -> tuple[PerRow, PerRow]:
         """The ensemble's mean and standard deviation. The members' disagreement adds to it."""
@@ -157,6 +163,10 @@ class Mechanisms(eqx.Module):
             return result
 
         return jax.tree.map(merged, self, others)
+
+
+def _gate(mask: Any) -> Array:
+    return mask.reshape(len(mask), 1, 1, -1)
 
 
 def assess(

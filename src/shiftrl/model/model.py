@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import final
 
 import numpy as np
@@ -10,12 +11,19 @@ from jaxtyping import Bool, Float
 from shiftrl._storage import stored
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.calibration import USUAL, WINDOW, Calibration, calibrate, misfit
-from shiftrl.model.changes import Findings
 from shiftrl.model.discovery import Structure, compare_with_pooled, discover
 from shiftrl.model.ensemble import blurred_effects, grow
 from shiftrl.model.estimation import Belief, update
 from shiftrl.model.explanation import Change, Explanation
-from shiftrl.model.factors import BLOCKS, DYNAMICS, SPARE, TASK, choose_factors, principal_factors
+from shiftrl.model.factors import (
+    BLOCK_NAMES,
+    BLOCKS,
+    DYNAMICS,
+    SPARE,
+    TASK,
+    choose_factors,
+    principal_factors,
+)
 from shiftrl.model.fitting import Fit
 from shiftrl.model.graph import needed_states
 from shiftrl.model.layout import Layout
@@ -93,19 +101,40 @@ def fit_model(
     that a noisier view of them would explain stay out of θ_min. Several `members` make an
     ensemble, which only a policy needs.
     """
-    table, rng = Table.of(data, window), np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
+    table, structure = find_structure(data, window, false_alarm_rate, rng, masks)
+    return model_of(table, structure, false_alarm_rate, rng, masks, kept, inferred, members)
+
+
+def find_structure(
+    data: Mapping[str, Trajectories],
+    window: Window,
+    false_alarm_rate: float,
+    rng: np.random.Generator,
+    masks: bool = True,
+) -> tuple[Table, Structure]:
+    table = Table.of(data, window)
     structure = discover(table, false_alarm_rate, rng, masks)
-    if masks:
-        sparse = find_changed_sparse_reward(data, window, structure, false_alarm_rate, rng)
-        table, structure = sparse or (table, structure)
+    sparse = masks and find_changed_sparse_reward(data, window, structure, false_alarm_rate, rng)
+    return sparse or (table, structure)
+
+
+def model_of(
+    table: Table,
+    structure: Structure,
+    false_alarm_rate: float,
+    rng: np.random.Generator,
+    masks: bool = True,
+    kept: tuple[str, ...] = (),
+    inferred: bool = False,
+    members: int = 1,
+) -> Model:
+    """The change factors for the changes in `structure`, and the mechanisms under them."""
     changes, effects = structure.findings.changes, table.layout.effects
     needed = needed_states(structure.parents, np.isin(table.layout.states, kept))
     if masks:
         changed = np.isin(effects, list(changes))
-        steering = needed | ~needed.any()
-        if inferred and _only_blurred(changes, table.layout):
-            steering[:] = False
-        block = np.append(np.where(steering, DYNAMICS, SPARE), [TASK, TASK])
+        block = _blocks(needed, steers=not (inferred and _only_blurred(changes, table.layout)))
         noisy = np.array([effect in changes and changes[effect].in_noise for effect in effects])
     else:
         changed = noisy = table.varying_effects
@@ -123,10 +152,18 @@ def fit_model(
 
     prior = Belief.around(fit.factors)
     calibration = calibrate(fit, prior, table, transfer_error, rng)
-    explanation = _explanation(table, structure, needed, fit, calibration, false_alarm_rate)
+    axes = calibration.axes
+    explanation = replace(
+        describe(table, structure, false_alarm_rate, kept),
+        factor_names=axes.names,
+        minimal_factors=tuple(axes.minimal.tolist()),
+        change_factors=dict(
+            zip(table.domains, axes.standard(fit.factors.swapaxes(0, 1)), strict=True)
+        ),
+        inferred=inferred,
+    )
     blurred = blurred_effects(fit, table, structure.rare.sum(1) > 0, rng)
     can_imagine = not blurred[np.append(needed, [True, True])].any()
-    explanation = replace(explanation, inferred=inferred)
     return Model(table.layout, fit, prior, calibration, explanation, can_imagine)
 
 
@@ -150,35 +187,38 @@ def _only_blurred(changes: Mapping[str, Change], layout: Layout) -> bool:
     )
 
 
-def _explanation(
-    table: Table,
-    structure: Structure,
-    needed: np.ndarray,
-    fit: Fit,
-    calibration: Calibration,
-    false_alarm_rate: float,
+def _blocks(needed: Bool[np.ndarray, " states"], steers: bool = True) -> np.ndarray:
+    return np.append(np.where(steers & (needed | ~needed.any()), DYNAMICS, SPARE), [TASK, TASK])
+
+
+def describe(
+    table: Table, structure: Structure, false_alarm_rate: float, kept: tuple[str, ...] = ()
 ) -> Explanation:
-    layout, axes = table.layout, calibration.axes
+    """The findings, with the change factors of two domains: −1 and 1 in each block that changed."""
+    layout, findings = table.layout, structure.findings
+    needed = needed_states(structure.parents, np.isin(layout.states, kept))
+    blocks = np.unique(_blocks(needed)[np.isin(layout.effects, list(findings.changes))])
+    places = np.outer(np.linspace(-1, 1, len(table.domains)), np.ones(len(blocks)))
+    logged = table.rows.present[:, -2].any(), table.rows.effects[:, -1].any()
     causes, parents = np.array(layout.causes), structure.parents.copy()
     parents[-2] |= parents[-1] & (layout.ending_reward is not None)
     return Explanation(
         domains=table.domains,
         states=layout.states,
         actions=layout.actions,
-        effects=layout.effects,
+        effects=(*layout.states, *compress(layout.effects[-2:], logged)),
         parents={
             effect: tuple(causes[reads].tolist()) + _own_past(layout, effect, reads)
             for effect, reads in zip(layout.effects, parents, strict=True)
         },
-        changes=structure.findings.changes,
+        changes=findings.changes,
+        untestable=tuple(findings.untestable),
         needed_states=tuple(np.array(layout.states)[needed].tolist()),
-        factor_names=axes.names,
-        minimal_factors=tuple(axes.minimal.tolist()),
-        change_factors={
-            name: axes.standard(fit.factors[:, domain]) for domain, name in enumerate(table.domains)
-        },
+        factor_names=tuple(f"{BLOCK_NAMES[block]}_1" for block in blocks),
+        minimal_factors=tuple((blocks != SPARE).tolist()),
+        change_factors=dict(zip(table.domains, places, strict=True)),
         false_alarm_rate=false_alarm_rate,
-        cautions=_cautions(table, structure.findings),
+        cautions=_cautions(table),
         history=(layout.window.state_lags, layout.window.action_lags),
     )
 
@@ -191,7 +231,7 @@ def _own_past(layout: Layout, effect: str, reads: Bool[np.ndarray, " causes"]) -
     return (effect,) if layout.persistent[index] and not reads[index] else ()
 
 
-def _cautions(table: Table, findings: Findings) -> tuple[str, ...]:
+def _cautions(table: Table) -> tuple[str, ...]:
     layout, cautions = table.layout, []
     by_domain = [table.rows.causes[0][table.domain_of_row == n] for n in range(len(table.domains))]
     varies: Float[np.ndarray, "domains inputs"] = np.array([np.ptp(x, axis=0) for x in by_domain])
@@ -204,11 +244,6 @@ def _cautions(table: Table, findings: Findings) -> tuple[str, ...]:
                 f"it never varies within {where}."
             )
     cautions += [
-        f"The data cannot tell whether {effect} changed: in some domain its causes never take "
-        "values like those in the others."
-        for effect in findings.untestable
-    ]
-    cautions += [
         f"Left out of {domain}: {count} transitions with a reading far outside all the others."
         for domain, count in zip(table.domains, table.glitches, strict=True)
         if count
@@ -218,7 +253,7 @@ def _cautions(table: Table, findings: Findings) -> tuple[str, ...]:
             f"The reward is {layout.unpaid:g} on most steps. Its change was found on the others, "
             "so a new domain's data must hold some of those."
         )
-    if not table.varying_effects[-2:].any():
+    if table.rows.present[:, -2].any() and not table.varying_effects[-2:].any():
         cautions.append(
             "The data cannot tell which states a policy needs: "
             "they show no varying reward and no termination."

@@ -1,7 +1,7 @@
 """The rows of all domains, split for training, validation and testing."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import final
 
 import jax
@@ -32,6 +32,7 @@ class Table:
     domains: tuple[str, ...]
     rows: Rows
     part: Int[np.ndarray, " rows"]
+    transition_of_row: Int[np.ndarray, " rows"]
     glitches: tuple[int, ...]
 
     @classmethod
@@ -47,7 +48,8 @@ class Table:
             min(most_rows, MAX_CELLS // len(window.owners)),
         )
         share = most_rows // len(data) if total > most_rows else total
-        whole = [log.thinned(share) for log in data.values()]
+        # Numbered in place of their times, the rows that are kept say where they came from.
+        whole = [replace(log, times=np.arange(len(log))).thinned(share) for log in data.values()]
         layout = Layout.of(whole, window, unpaid)
         logs = list(map(layout.without_glitches, whole))
         glitches = tuple(len(before) - len(log) for before, log in zip(whole, logs, strict=True))
@@ -56,7 +58,8 @@ class Table:
         rows = jax.tree.map(lambda axis, *parts: np.concatenate(parts, axis), axes, *blocks)
         runs = [np.arange(len(log)) // np.clip(len(log) // 64, 1, 50) for log in logs]
         part = _SPLIT_PATTERN[np.concatenate(runs) % len(_SPLIT_PATTERN)]
-        return cls(layout, tuple(data), rows, part, glitches)
+        numbers = np.concatenate([np.asarray(log.times, int) for log in logs])
+        return cls(layout, tuple(data), rows, part, numbers, glitches)
 
     @property
     def domain_of_row(self) -> Int[np.ndarray, " rows"]:

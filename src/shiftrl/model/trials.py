@@ -19,7 +19,8 @@ class Forecast(NamedTuple):
     """The mean return of a policy in one domain, beside what it and chance earn in those nearby.
 
     `low` to `high` is the 90% interval for a measured mean, and `poor` a true mean that is passed
-    nine times in ten. `error_cost` is the return lost to θ's error.
+    nine times in ten. `error_cost` is the return lost to θ's error. `least_gain` is the gain over
+    random actions in the worst of the neighbouring sources.
     """
 
     mean: float
@@ -28,6 +29,7 @@ class Forecast(NamedTuple):
     poor: float
     error_cost: float
     on_sources: float
+    least_gain: float
     random: float
     random_spread: float
     gain_error: float
@@ -158,6 +160,7 @@ class Trials:
             np.quantile(true_means, 0.1),
             self._cost(mistakes, near).mean(),
             near @ means,
+            np.min((means - self.random.mean(1))[near >= near.max() / 3]),
             near @ self.random.mean(1),
             near @ self.random.std(1),
             np.sqrt(near**2 @ (variances + self.random.var(1, ddof=1)) / count),

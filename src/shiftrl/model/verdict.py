@@ -153,7 +153,7 @@ def judge_policy(
     train = "Fit with more `steps`, or with none so that training goes on while it improves"
 
     def short_of(reference: float) -> bool:
-        return gain < criteria.least_share * (reference - expected.random)
+        return expected.least_gain < criteria.least_share * (reference - expected.random)
 
     if gain <= 2 * expected.gain_error or not trials.beats_idling:
         idling = f"holding one action earns {trials.idle.mean():.4g} over all the sources"
@@ -162,7 +162,7 @@ def judge_policy(
             "that the actions can change the reward, and that exploring ever meets it."
         )
         return reading.but(Verdict.UNLEARNED, reason)
-    if short_of(expected.survival):
+    if expected.survival > expected.on_sources and short_of(expected.survival):
         reason = f"{earns}, but its episodes end early: lasting would earn {expected.survival:.4g}."
         return reading.but(Verdict.UNLEARNED, f"{reason} {train}.")
     # The best return is unknown. A policy well under the ceiling must show that it has settled.

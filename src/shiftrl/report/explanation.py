@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from shiftrl.model.explanation import Explanation
+from shiftrl.model.layout import REWARD, TERMINATED
 from shiftrl.report.figures import BLUE, ORANGE, QUIET, WIDTH, drawing, panels, shortened
 from shiftrl.report.page import Page
 from shiftrl.report.tables import Table
@@ -33,13 +34,16 @@ def add_explanation(
     else:
         picture = draw_matrix(explanation)
         reading = "A square marks a cause (column) of an effect one step later (row)."
-    page.figure(
-        picture,
-        f"{reading} The states that a policy needs (s_min) are blue. The change factors θ enter "
-        "the mechanisms that differ between domains, which are marked in orange.",
+    for_control = bool({REWARD, TERMINATED} & set(explanation.effects))
+    marks = (
+        "The states that a policy needs (s_min) are blue. The change factors θ enter the "
+        "mechanisms that differ between domains, which are marked in orange."
+        if for_control
+        else "The mechanisms that changed are marked in orange."
     )
-    page.table(mechanisms(explanation))
-    if not explanation.factor_names:
+    page.figure(picture, f"{reading} {marks}")
+    page.table(mechanisms(explanation, 3 + for_control))
+    if not explanation.factor_names or not (for_control or len(explanation.domains) > 2):
         return
     page.heading("Change factors")
     targets = " Orange marks each target's estimate, with two standard deviations each way."
@@ -50,17 +54,16 @@ def add_explanation(
     )
 
 
-def mechanisms(explanation: Explanation) -> Table:
+def mechanisms(explanation: Explanation, columns: int) -> Table:
     rows = []
     for effect in explanation.effects:
-        change, difference = explanation.changes.get(effect), "no"
-        if change is not None:
-            parts = ["mean"] * change.in_mean + ["noise"] * change.in_noise
-            difference = f"yes, in its {' and '.join(parts)}" if parts else "yes"
-        needed = "yes" if effect in explanation.needed_states else "no"
+        needed = ("yes" if effect in explanation.needed_states else "no") * (
+            effect in explanation.states
+        )
         causes = ", ".join(explanation.parents.get(effect, ())) or "nothing"
-        rows.append([effect, causes, difference, needed if effect in explanation.states else ""])
-    return Table(["Effect", "Depends on", "Differs between domains", "A policy needs it"], rows, 4)
+        rows.append([effect, causes, explanation.finding(effect), needed][:columns])
+    header = ["Effect", "Depends on", "Differs between domains", "A policy needs it"]
+    return Table(header[:columns], rows, columns)
 
 
 @drawing
@@ -93,7 +96,8 @@ def draw_graph(explanation: Explanation) -> Figure:
         for row, name in enumerate(effects)
     }
     for cause, effect in sorted(explanation.edges):
-        matters = effect in explanation.needed_states or effect not in explanation.states
+        spare = set(explanation.states) - set(explanation.needed_states or explanation.states)
+        matters = effect not in spare
         arrow(before[cause], after[effect], QUIET if matters else "#c3cad4")
     if changed := [name for name in effects if name in explanation.changes]:
         circle = {"boxstyle": "circle,pad=0.4", "color": ORANGE}
@@ -135,7 +139,9 @@ def draw_factors(explanation: Explanation, estimates: Mapping[str, Estimate]) ->
         for row, (values, spread) in enumerate(estimates.values(), len(sources)):
             panel.errorbar(values[index], row, xerr=2 * spread[index], fmt="D", color=ORANGE)
         use = "the policy reads it" if explanation.minimal_factors[index] else "not in θ_min"
-        panel.set_title(f"{explanation.factor_names[index]} ({use})")
+        panel.set_title(
+            explanation.factor_names[index] + f" ({use})" * bool(explanation.needed_states)
+        )
         panel.set_yticks(range(len(names)), map(shortened, names))
         panel.set_ylim(len(names) - 0.5, -0.5)
     return figure

@@ -1,6 +1,7 @@
 """The report of `shiftrl explain`."""
 
 from collections.abc import Mapping
+from itertools import product
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -8,26 +9,58 @@ from matplotlib.figure import Figure
 from shiftrl.data.logs import Logs
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.explanation import Explanation
-from shiftrl.report.changes import LEGEND, differences, scope
+from shiftrl.report.changes import LEGEND, RANKING, differences, log_of, ranking, scope, sentences
 from shiftrl.report.explanation import add_explanation
-from shiftrl.report.figures import BLUE, drawing, panels, shortened
+from shiftrl.report.figures import BLUE, ORANGE, QUIET, add_legend, drawing, panels, shortened
 from shiftrl.report.page import Page
 from shiftrl.report.tables import Table
 
 MOST_PAIRS = 28
+MOST_POINTS = 3000
 MOST_PANELS = 24
 MOST_DOMAINS_DRAWN = 40
 
 
 def explanation_page(found: Explanation, logs: Logs) -> Page:
     page = Page("What changed", scope(found, logs))
-    page.summary(found.sentences())
-    if (table := differences(found, MOST_PAIRS)).rows:
+    page.summary(sentences(found, logs))
+    if found.changed and (first := found.suspects[0]) in found.deviations:
+        page.heading(f"{shortened(first)} over time")
+        page.figure(
+            draw_suspect(found, logs),
+            "Above, the signal and what the baseline's model expected of it one step ahead. Below, "
+            "the gap between them. The band is twice the baseline's own error.",
+        )
+    page.heading("The ranking")
+    page.table(ranking(found, logs), RANKING)
+    if len(logs) > 2 and (table := differences(found, MOST_PAIRS)).rows:
         page.heading("Between which domains, and by how much")
         page.table(table, LEGEND)
     add_explanation(page, found)
     add_logs(page, logs)
     return page
+
+
+@drawing
+def draw_suspect(found: Explanation, logs: Logs) -> Figure:
+    name = found.suspects[0]
+    deviation, log = found.deviations[name], log_of(found, logs, name)
+    signal = log.next_observations[:, log.names.index(name)] if name in log.names else log.rewards
+    assert signal is not None
+    figure, (above, below) = panels(2, 2.1, columns=1, sharex=True)
+    rows, known = deviation.transitions, np.flatnonzero(log.has_next | (name not in log.names))
+    known, every = known[:: 1 + len(known) // MOST_POINTS], 1 + len(rows) // MOST_POINTS
+    rows, errors = rows[::every], deviation.errors[::every]
+    above.plot(rows, signal[rows] - errors, color=ORANGE, linewidth=0.8)
+    above.plot(known, signal[known], color=BLUE, linewidth=0.8)
+    below.axhspan(-2 * deviation.usual_size, 2 * deviation.usual_size, color=ORANGE, alpha=0.2)
+    below.plot(rows, errors, color=BLUE, linewidth=0.8)
+    for axes, point in product((above, below), found.change_points or [deviation.onset]):
+        axes.axvline(point, color=QUIET, linestyle="--", linewidth=1)
+    above.set_ylabel(shortened(name))
+    below.set(ylabel="measured − expected", xlabel="transition")
+    add_legend(figure, {"measured": BLUE, "expected": ORANGE})
+    return figure
 
 
 def add_logs(page: Page, logs: Mapping[str, Trajectories]) -> None:
@@ -47,7 +80,7 @@ def add_logs(page: Page, logs: Mapping[str, Trajectories]) -> None:
     page.figure(
         draw_ranges(logs),
         "Each column's median, middle half, and 5th to 95th percentiles. Ranges also differ with "
-        f"the policy and the starts, so they do not show that a mechanism changed.{part}",
+        f"the actions and the starts, so they do not show that a mechanism changed.{part}",
     )
 
 

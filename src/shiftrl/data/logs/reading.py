@@ -162,7 +162,8 @@ def _items(source: Source) -> Iterator[Any]:
             yield from _items(one)
     elif not is_log(source):
         raise InputError(
-            f"a log is a path, a DataFrame or a Minari dataset; got {type(source).__name__}"
+            f"a log is a path, a DataFrame or a Minari dataset; got {type(source).__name__}. "
+            "shiftrl.collect gathers one from an environment"
         )
     elif not isinstance(source, str | os.PathLike):
         yield source
