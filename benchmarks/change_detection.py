@@ -33,7 +33,7 @@ def accuracy():
 
 def false_alarms():
     alarms = 0
-    for seed in range(200, 240):
+    for seed in range(240, 280):
         found = shiftrl.explain(logs(System(STATES, seed, changes=0)))
         alarms += bool(found.changed)
         print(seed, sorted(found.changed), flush=True)

@@ -142,7 +142,7 @@ def test_an_episode_number_that_comes_back_is_another_episode(read):
 
 
 def test_done_is_a_time_limit_where_episodes_share_the_greatest_length(read):
-    log = read(pd.DataFrame({"x": range(8), "done": [0, 0, 1, 0, 1, 0, 0, 1]}))["log"]
+    log = read("x,done\n0,0\n,\n1,0\n2,1\n3,0\n4,1\n5,0\n6,0\n7,1")["log"]
     assert np.flatnonzero(log.terminations).tolist() == [4]
     assert np.flatnonzero(log.truncations).tolist() == [2, 7]
 

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
@@ -101,6 +102,14 @@ def test_a_single_log_gives_its_change_points(fault, start):
     found = shiftrl.explain(plant(4, fault, start))
     assert found.change_points == pytest.approx([start] * bool(fault), abs=10)
     assert [effects[0] for effects in found.changed_at.values()] == [fault] * bool(fault)
+
+
+def test_places_that_a_nonlinear_machine_seldom_visits_are_no_change_points():
+    def swings(gravity, seed):
+        return shiftrl.collect(gymnasium.make("Pendulum-v1", g=gravity), 2000, seed)
+
+    log = shiftrl.Trajectories.concatenate([swings(10.0, 0), swings(14.0, 1)])
+    assert shiftrl.explain(log).change_points == pytest.approx([2000], abs=30)
 
 
 def test_a_faster_log_is_read_as_the_slower_logger_would_have():

@@ -23,6 +23,9 @@ SHORTEST = 100
 
 MOST_SPLITS = 24
 MOST_ACTIONS, MOST_PARENTS = 12, 4
+ROUGHNESS = 0.15
+"""A network may be off by this share of its forecast, in places that a log seldom visits."""
+
 TAILS = 1.4
 """Real noise gains this many times what Gaussian noise would."""
 
@@ -35,7 +38,7 @@ Cells = list[int] | np.ndarray
 def find_change_points(
     table: Table, structure: Structure, false_alarm_rate: float
 ) -> tuple[dict[int, list[str]], bool]:
-    """The table's rows at which new segments begin, each with the effects that changed there.
+    """The table's rows at which new segments begin, each with its effects, the clearest first.
 
     Also whether the log is steady: elsewhere, splits gain no more than they would by chance.
     """
@@ -70,7 +73,7 @@ def find_change_points(
     for start, cut, end in zip(kept, kept[1:], kept[2:], strict=False):
         own = costs.by_effect([start], [cut], [end])[:, 0]
         clear = own >= min(own.max(), max(penalty / 2, own.max() / 10))
-        found[costs.best_row(start, cut, end)] = names[clear].tolist()
+        found[costs.best_row(start, cut, end)] = names[clear][np.argsort(-own[clear])].tolist()
     return found, bool(wander + drift < by_chance)
 
 
@@ -84,9 +87,14 @@ class _Costs:
         self.cells = min(CELLS, count // 5)
         self.edges = np.linspace(0, count, self.cells + 1).astype(int)
         self.shortest = max(1, round(min(SHORTEST, count / 5) * self.cells / count))
-        forecasts = structure.pooled.assess(table.rows)[0]
-        self._columns = [_columns(table, structure, each, forecasts[each]) for each in self.effects]
-        self._floors = np.array([[_least_variance(table, each)] for each in self.effects])
+        assessed = structure.pooled.assess(table.rows)
+        self._columns = [_columns(table, structure, n, *assessed[:2, n]) for n in self.effects]
+        self._floors = np.array(
+            [
+                [_least_variance(table, effect) + ROUGHNESS**2 * columns[:, -2].var()]
+                for effect, columns in zip(self.effects, self._columns, strict=True)
+            ]
+        )
         self.freedom = np.array([[np.any(each, axis=0).sum()] for each in self._columns])
         self.ordinary = self.freedom + 2 * np.sqrt(2 * self.freedom)
         cells = [
@@ -138,7 +146,9 @@ class _Costs:
         return counts * np.log(left / (counts - self.freedom + 1).clip(1) + self._floors)
 
 
-def _columns(table: Table, structure: Structure, effect: int, forecast: np.ndarray) -> np.ndarray:
+def _columns(
+    table: Table, structure: Structure, effect: int, forecast: np.ndarray, noise: np.ndarray
+) -> np.ndarray:
     """A level, a trend, the effect's last value, the actions, the model's forecast, the effect."""
     layout, inputs = table.layout, table.rows.causes[0]
     owners, states = layout.cause_of_input, len(layout.states)
@@ -150,7 +160,10 @@ def _columns(table: Table, structure: Structure, effect: int, forecast: np.ndarr
     columns[:, 0], columns[:, 1] = 1, np.linspace(-9, 9, len(inputs))
     columns[:, 2 : 2 + len(read)] = inputs[:, read]
     columns[:, -2], columns[:, -1] = forecast, table.rows.effects[:, effect]
-    columns *= table.rows.present[:, effect, None]
+    # Rows on which the model knows itself to be unsure, as at a contact, count for less.
+    columns *= (table.rows.present[:, effect] * np.minimum(1, 2 * np.median(noise) / noise))[
+        :, None
+    ]
     # The forecast has learned to follow the changes too, so it must halve the error to be read.
     # The states behind it then come too, since a change may lie in any one of them.
     gram = columns.T.astype(float) @ columns + np.eye(columns.shape[1])

@@ -13,6 +13,7 @@ from scipy.special import stdtr
 
 from shiftrl.model.discovery import Structure
 from shiftrl.model.explanation import Change, Deviation, Difference
+from shiftrl.model.mechanisms import NOISE_FLOOR
 from shiftrl.model.readout import Design, Designs, Errors
 from shiftrl.model.table import Table
 
@@ -67,9 +68,8 @@ def compare(
     chosen = np.flatnonzero((np.arange(len(size)) // RUN * share) % 1 < share)
     designs = Designs(table, structure, chosen)
     # Termination is no regression, and a sparse reward has had a test of its own.
-    effects = np.flatnonzero(
-        table.varying_effects[: -1 if table.layout.unpaid is None else -2]
-    ).tolist()
+    apart = 1 if table.layout.unpaid is None else 2
+    effects = np.flatnonzero(table.varying_effects[:-apart]).tolist()
     for effect in effects:
         name, rows = table.layout.effects[effect], designs.rows
         own = [
@@ -89,16 +89,12 @@ def compare(
             places = table.transition_of_row[chosen[own[second]]]
             names = table.domains[first], table.domains[second]
             deviation = _deviation(usual, errors, names, places, scale)
-            candidate, margin = structure.findings.changes.get(name), SELF_MARGIN
+            candidate = structure.findings.changes.get(name)
             if name in suspected:
-                # The segments were chosen to differ, so they must differ by more.
-                candidate, margin = (
-                    _described(usual, errors, deviation, false_alarm_rate),
-                    1.5 * SELF_MARGIN,
-                )
+                candidate = _described(usual, errors, deviation, false_alarm_rate)
             if candidate:
                 wide = designs.of(effect, own[first], every_signal=True)
-                if _over_drift(candidate, scale, wide, own[first], own[second]) < margin:
+                if _over_drift(candidate, scale, wide, own[first], own[second]) < SELF_MARGIN:
                     candidate = None
             chance = false_alarm_rate / (len(effects) * len(pairs))
             found.append(_judged(usual, errors, deviation, candidate, chance))
@@ -123,6 +119,12 @@ def _surprise(errors: Errors, run: int = 1) -> np.ndarray:
         for each in (errors.error.clip(-limit, limit), errors.noise, errors.doubt)
     )
     return np.log(_by_block(error**2 / (noise / run + doubt)) + 1e-2) / 2
+
+
+def _jitter(errors: Errors) -> np.ndarray:
+    """Each block's log median move of the error, which rare events do not raise."""
+    blocks = np.array_split(np.abs(np.diff(errors.error)), BLOCKS)
+    return np.log([np.median(block) + NOISE_FLOOR for block in blocks])
 
 
 def _excess(usual: np.ndarray, other: np.ndarray) -> tuple[float, float]:
@@ -171,9 +173,14 @@ def _judged(
     )
     blind = np.median(errors.doubt / errors.noise) > MOST_DOUBT
     # A sensor that sticks is quieter than the baseline ever was.
-    quiet = own.min() - _surprise(errors._replace(doubt=0 * errors.doubt)).mean()
+    quiet = min(
+        own.min() - _surprise(errors._replace(doubt=0 * errors.doubt)).mean(),
+        _jitter(usual).min() - _jitter(errors).mean(),
+    )
 
     shown = None if blind else candidate
+    if (inside := _familiar(errors)) is not None:
+        least = min(least, inside - _surprise(usual).mean())
     odd = ratio > np.log(LEAST_RATIO)
     louder = odd and least > np.log(LEAST_UNEXCUSED) and p_value < chance
     stuck = quiet > 2 * np.log(LEAST_RATIO)
@@ -185,6 +192,17 @@ def _judged(
     score = max(other.mean() - own.mean(), lasting / 2, quiet / 2)
     undecided = not changed and bool(blind or odd)
     return Comparison(deviation, _astray(usual, errors), float(score), change, changed, undecided)
+
+
+def _familiar(errors: Errors) -> float | None:
+    """The surprise on rows like the baseline's, if the log keeps coming back to such rows.
+
+    A mechanism that still holds there has not changed: elsewhere it merely bends.
+    """
+    inside = errors.familiar > 0
+    if inside.sum() < FEWEST_ROWS or np.mean(_by_block(inside) > 0) < 0.75:
+        return None
+    return float(_surprise(Errors(*(each[inside] for each in errors))).mean())
 
 
 def _astray(usual: Errors, errors: Errors) -> np.ndarray:

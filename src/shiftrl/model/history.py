@@ -41,6 +41,8 @@ def choose_window(
     longest = _longest(data, window)
     # Every table has the same rows.
     rows = min(max(ROWS, ROWS_EACH * len(data)), MAX_CELLS // len(longest.owners))
+    if sum(map(len, data.values())) > 4 * rows:
+        data = {name: log.thinned(rows // len(data)) for name, log in data.items()}
     wide = Table.of(data, longest, most_rows=rows)
     for remaining in reversed(range(ROUNDS)):
         table = Table.of(data, window, most_rows=rows)

@@ -29,7 +29,7 @@ from shiftrl.model.graph import needed_states
 from shiftrl.model.layout import Layout
 from shiftrl.model.mechanisms import NOISE_FLOOR
 from shiftrl.model.sparse_rewards import find_changed_sparse_reward
-from shiftrl.model.table import Table
+from shiftrl.model.table import MAX_ROWS, Table
 from shiftrl.model.window import Window
 
 FALSE_ALARM_RATE = 0.01
@@ -112,8 +112,9 @@ def find_structure(
     false_alarm_rate: float,
     rng: np.random.Generator,
     masks: bool = True,
+    most_rows: int = MAX_ROWS,
 ) -> tuple[Table, Structure]:
-    table = Table.of(data, window)
+    table = Table.of(data, window, most_rows=most_rows)
     structure = discover(table, false_alarm_rate, rng, masks)
     sparse = masks and find_changed_sparse_reward(data, window, structure, false_alarm_rate, rng)
     return sparse or (table, structure)

@@ -40,6 +40,7 @@ class Errors(NamedTuple):
 
     `reach` is the part of the forecast that comes from causes beyond their fitted range, and
     `own_reach` the part of that from the effect's own past. `inner_doubt` is the doubt without it.
+    `familiar` is 1 where all the effect's parents are within that range.
     """
 
     error: ByRow
@@ -48,6 +49,7 @@ class Errors(NamedTuple):
     reach: ByRow
     own_reach: ByRow
     inner_doubt: ByRow
+    familiar: ByRow
 
     def unexcused(self, own_past: bool) -> "Errors":
         """What is left if extrapolation is given every benefit of the doubt."""
@@ -66,6 +68,7 @@ class Design:
     """
 
     effect: int
+    parents: Int[np.ndarray, " parents"]
     columns: Float[np.ndarray, "rows columns"]
     group: Int[np.ndarray, " columns"]
     observed: ByRow
@@ -94,6 +97,7 @@ class Design:
             reach=(ask - inner) @ slopes,
             own_reach=(ask - inner) @ (slopes * (self.group == self.effect)),
             inner_doubt=np.sum((inner @ covariance) * inner, axis=1),
+            familiar=np.all((ask == inner)[:, np.isin(self.group, self.parents)], axis=1),
         )
 
 
@@ -134,7 +138,9 @@ class Designs:
         direct = np.hstack([inputs[:, reads], memories])
         group = np.append(owners[reads], np.full(memories.shape[1], -1))
         observed = self.rows.effects[:, effect].astype(float)
-        linear = Design(effect, direct, group, observed, np.ones(len(observed)))
+        # With no other parent, a moved level is the very change, and no bend of a mechanism.
+        bending = owners[parents] if np.any(owners[parents] != effect) else owners[:0]
+        linear = Design(effect, bending, direct, group, observed, np.ones(len(observed)))
 
         trained, judged = (baseline[self._held_out[baseline] == side] for side in (False, True))
         if min(len(trained), len(judged)) < 2:
@@ -148,6 +154,7 @@ class Designs:
         noise = self._noise[effect].clip(*np.quantile(self._noise[effect, baseline], [0, 1]))
         return Design(
             effect,
+            linear.parents,
             np.hstack([direct, hidden]),
             np.append(group, np.full(hidden.shape[1], owners.max() + 1)),
             observed,

@@ -114,7 +114,7 @@ def read_steps(table: Table, columns: Columns) -> Steps:
     order = "step" if "step" in found else "time"
     unit = re.split(r"[\W_]+", key(names.get(order, "")).strip(")]"))[-1]
     flags = {r: _flags(found[r], table.name, rows, names[r]) for r in _ENDINGS if r in found}
-    terminated, truncated = _endings(flags, len(rows))
+    terminated, truncated = _endings(flags, ~np.isnan(next(iter(states.values()))))
     return Steps(
         table.name,
         rows,
@@ -215,14 +215,15 @@ def _flags(values: np.ndarray, table: str, rows: np.ndarray, name: str) -> np.nd
     return values if (values == 0).any() else np.nan_to_num(values)
 
 
-def _endings(flags: dict[str, np.ndarray], rows: int) -> tuple[np.ndarray, np.ndarray]:
+def _endings(flags: dict[str, np.ndarray], filled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Terminations and truncations. `done` marks either, and stands for the one that is missing."""
-    terminated, truncated, done = (flags.get(role, np.zeros(rows)) for role in _ENDINGS)
+    terminated, truncated, done = (flags.get(role, np.zeros(len(filled))) for role in _ENDINGS)
     if "terminated" in flags:
         return terminated, np.maximum(truncated, done * (1 - terminated))
     if "truncated" not in flags:
         # Episodes that share the greatest length ran into a time limit.
-        lengths = np.diff(ends := np.flatnonzero(done == 1), prepend=-1)
+        ends = np.flatnonzero(done == 1)
+        lengths = np.diff(np.cumsum(filled)[ends], prepend=0)
         longest = ends[lengths == lengths.max(initial=0)]
         truncated[longest] = len(longest) > 1
     return done * (1 - truncated), truncated
