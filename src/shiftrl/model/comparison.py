@@ -190,7 +190,7 @@ def _judged(
     changed = bool(shown or louder or stuck)
     lasting = _surprise(errors, RUN).mean() - _surprise(usual, RUN).mean()
     score = max(other.mean() - own.mean(), lasting / 2, quiet / 2)
-    undecided = not changed and bool(blind or odd)
+    undecided = not changed and bool(blind or odd or score > np.log(LEAST_RATIO))
     return Comparison(deviation, _astray(usual, errors), float(score), change, changed, undecided)
 
 
