@@ -1,10 +1,14 @@
-"""`shiftrl.explain` on random nonlinear systems: `accuracy`, `false-alarms`, `dowhy` or `scale`.
+"""`shiftrl.explain` on random nonlinear systems: `accuracy`, `false-alarms`, `dowhy` or `speed`.
 
 DoWhy is not a dependency: `pip install dowhy`.
 """
 
+import json
+import os
 import resource
+import subprocess
 import sys
+import tempfile
 import time
 
 import numpy as np
@@ -91,22 +95,29 @@ def dowhy():
             print(f"{seed} {name}: {missed} missed, {false} false, {seconds:.1f} CPU s", flush=True)
 
 
-def scale():
-    system = System(20, 400, changes=3)
-    for rows in (1_000_000, 100_000, 1_000_000):  # The first run also compiles.
-        data, start = logs(system, 4, rows // 4), time.perf_counter()
-        found = shiftrl.explain(data)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+def speed():
+    for states, domains, rows in ((30, 2, 1000), (20, 4, 250_000)):
+        system = System(states, 400, changes=3)
+        with tempfile.TemporaryDirectory() as folder:
+            for name, log in logs(system, domains, rows).items():
+                table = [log.observations, log.actions, log.rewards, log.truncations]
+                header = ",".join([*log.names, "action", "reward", "truncated"])
+                np.savetxt(f"{folder}/{name}.csv", np.column_stack(table), "%g", ",", header=header)
+            command = [sys.executable, "-m", "shiftrl.cli", "explain", folder, "--json"]
+            empty, start = {"XDG_CACHE_HOME": f"{folder}/.cache"}, time.perf_counter()
+            found = json.loads(subprocess.check_output(command, env=os.environ | empty))
+            seconds = time.perf_counter() - start
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
+        scores = np.round(edge_scores(map(tuple, found["edges"]), system.edges), 2)
         print(
-            f"{rows:,} rows: {time.perf_counter() - start:.0f} s, peak {peak:.2f} GiB; precision "
-            f"and recall {edge_scores(found.edges, system.edges)}; "
-            f"changes right: {found.changed == system.changed}",
+            f"{domains} logs of {rows:,} rows and {states} states: {seconds:.1f} s, peak "
+            f"{peak:.2f} GiB; precision and recall {scores}; changed {found['changed']}, "
+            f"truly {sorted(system.changed)}",
             flush=True,
         )
-        del data
 
 
 if __name__ == "__main__":
-    {"accuracy": accuracy, "false-alarms": false_alarms, "dowhy": dowhy, "scale": scale}[
+    {"accuracy": accuracy, "false-alarms": false_alarms, "dowhy": dowhy, "speed": speed}[
         sys.argv[1]
     ]()

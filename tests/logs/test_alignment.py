@@ -47,3 +47,9 @@ def test_columns_that_could_be_the_wrong_states_are_refused(columns, states):
 def test_an_unnamed_log_of_another_width_is_refused():
     with pytest.raises(InputError, match="the log has 3 states"):
         align(None, None, width=3)
+
+
+def test_a_log_with_no_action_cannot_be_adapted_to():
+    layout = read_observation_space(spaces.Box(-9, 9, (1,)))
+    with pytest.raises(InputError, match=r"column 'action' .* is missing"):
+        aligned(Trajectories([0.0], None, None, [1.0]), Interface(layout, DiscreteActions((2,))))

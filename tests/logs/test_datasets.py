@@ -63,3 +63,25 @@ def test_a_dataset_that_would_have_to_make_its_environment_is_refused(create, tm
     path.write_text(json.dumps(metadata))
     with pytest.raises(InputError, match="does not state its spaces"):
         read_logs("plant/old-v0")
+
+
+@pytest.mark.parametrize("lossy", [True, False])
+def test_images_stored_as_jpeg_are_noted(create, lossy):
+    frames = np.random.default_rng(0).integers(256, size=(3, 40, 40, 3), dtype=np.uint8)
+    episode = minari.data_collector.EpisodeBuffer(
+        observations=frames,
+        actions=np.array([0, 1]),
+        rewards=[1.0, 2.0],
+        terminations=[False, True],
+        truncations=[False, False],
+    )
+    dataset = minari.create_dataset_from_buffers(
+        "game/old-v0",
+        [episode],
+        observation_space=spaces.Box(0, 255, (40, 40, 3), np.uint8),
+        action_space=spaces.Discrete(2),
+        jpeg_encoding=lossy,
+    )
+    logs = read_logs(dataset)
+    assert np.array_equal(logs["game/old-v0"].observations, frames[:2]) != lossy
+    assert any("JPEG" in note for note in logs.notes) == lossy

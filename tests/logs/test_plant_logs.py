@@ -124,6 +124,21 @@ def test_times_run_on_in_either_direction(read, times):
     assert links(read(table)) == links(read(table[::-1])) == [(n, n + 1) for n in range(5)]
 
 
+@pytest.mark.parametrize("name", ["Zeitpunkt", ""])
+def test_dates_order_the_rows_under_any_name(read, name):
+    text = f"{name},x\n" + "".join(f"2024-05-06 10:0{n},{n}\n" for n in (2, 1, 0))
+    assert links(read(text)) == [(0, 1), (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "stride"),
+    [("time_ms", 0, 120_000), ("Time (min)", 0, 2), ("timestamp", 1_700_000_000_000, 120_000)],
+)
+def test_times_are_kept_in_seconds(read, name, start, stride):
+    log = read(pd.DataFrame({name: start + stride * np.arange(3), "x": 1.5}))["log"]
+    np.testing.assert_allclose(np.diff(log.times), 120)
+
+
 def test_a_date_and_a_time_of_day_are_joined(read):
     text = "Date,Time,x\n2024-05-06,10:00,0\n2024-05-06,10:01,1\n"
     assert links(read(text + "2024-05-08,10:02,2\n2024-05-08,10:03,3")) == [(0, 1), (2, 3)]
@@ -181,6 +196,7 @@ def test_one_tag_a_row_becomes_one_column_a_tag(read):
         (LOOSE.assign(machine_id=TIDY.episode), "'machine_id' seems to tell.*`domain`"),
         (TIDY.assign(Anomaly=LAST), "'Anomaly' seems to label the rows.*`ignore`"),
         (pd.DataFrame({"zeile": range(200), "x": np.sin(range(200))}), "'zeile'.*`step`"),
+        (TIDY.assign(next_flow=1, n=TIDY.reward), "'next_n' is missing.*`ignore`"),
         (TIDY.assign(reward=np.where(LAST, 1, np.nan)), "'reward' is blank on 7 of 9 rows"),
     ],
 )

@@ -103,6 +103,11 @@ class Columns:
             for cell in set(map(key, cells))
         )
 
+    def mention(self, name: str) -> bool:
+        """Whether the column `name` is ignored, or plays a role that groups the rows."""
+        named = [*_listed(self.ignore), self.domain or "", self.episode or ""]
+        return key(name) in map(key, named) or spelled_role(name) in ("domain", "episode")
+
     def assign(self, header: Sequence[str], place: str) -> Roles:
         """The role of each column in `header`. `place` says where the header is, for errors."""
         free = _positions(header, {key(name) for name in _listed(self.ignore)}, place)

@@ -88,7 +88,7 @@ def _workbook(path: Path, columns: Columns) -> Table:
 
     try:
         with CalamineWorkbook.from_path(path) as book:
-            sheets = list(map(book.get_sheet_by_name, book.sheet_names))
+            sheets = [book.get_sheet_by_name(n, load_merged_cells=False) for n in book.sheet_names]
     except CalamineError as error:
         raise InputError(f"cannot read {path} as a workbook: {error}") from error
     sheet = max(sheets, key=lambda each: each.height * each.width)

@@ -1,6 +1,5 @@
 """A table as steps: the numbers of each role, checked, with one entry for each row."""
 
-import re
 from dataclasses import dataclass
 from typing import NoReturn, final
 
@@ -8,9 +7,9 @@ import numpy as np
 
 from shiftrl._errors import InputError
 from shiftrl.data.logs.cells import Labels, Numbers, check_decimal_marks, fill, refuse
-from shiftrl.data.logs.columns import SECONDS, Columns, Roles, key, quoted, spelled_role
+from shiftrl.data.logs.columns import Columns, Roles, key, quoted, spelled_role
 from shiftrl.data.logs.tables import Table
-from shiftrl.data.logs.times import DAY, Times
+from shiftrl.data.logs.times import DAY, Times, unit_of, with_clock
 from shiftrl.data.spaces import MAX_ACTIONS, MAX_STATES
 
 _TOTAL_NAMES = {"total", "totals", "grand_total", "sum", "average", "mean"}
@@ -51,6 +50,7 @@ class Steps:
 
 
 def read_steps(table: Table, columns: Columns) -> Steps:
+    table, columns = with_clock(table, columns)
     roles, header = columns.assign(table.header, table.header_place), table.header
     single = dict(roles.single)
     if "step" in single:
@@ -97,6 +97,9 @@ def read_steps(table: Table, columns: Columns) -> Steps:
             if not ordered:
                 found[role], names[role] = counter, name
             notes.append(f"{table.name}: {name!r} counts the rows, so it is no state.")
+    for name in states if next_states else ():
+        if name not in next_states and name not in roles.inputs:
+            _lacks_its_pair(table, f"next_{header[roles.states[name]]}")
     if not set(states) - set(roles.inputs):
         raise InputError(f"{table.header_place}: no column of numbers is left to be a state")
     if len(states) > MAX_STATES or len(actions) > MAX_ACTIONS:
@@ -112,7 +115,6 @@ def read_steps(table: Table, columns: Columns) -> Steps:
         return _groups(table, rows, header[index], labels[index], role)
 
     order = "step" if "step" in found else "time"
-    unit = re.split(r"[\W_]+", key(names.get(order, "")).strip(")]"))[-1]
     flags = {r: _flags(found[r], table.name, rows, names[r]) for r in _ENDINGS if r in found}
     terminated, truncated = _endings(flags, ~np.isnan(next(iter(states.values()))))
     return Steps(
@@ -122,7 +124,7 @@ def read_steps(table: Table, columns: Columns) -> Steps:
         episode=labelled("episode")[1],
         order=found.get(order),
         order_name=names.get(order, ""),
-        seconds=SECONDS.get(unit, 1.0) if order == "time" and order in found else None,
+        seconds=unit_of(names[order], found[order]) if order == "time" and order in found else None,
         states=states,
         inputs=roles.inputs,
         optional=optional,
@@ -192,20 +194,17 @@ def _states(
     if not later:
         return states, {}
     stems = {name: key(table.header[index]) for name, index in kept.items()}
-    missing = [
-        f"next_{table.header[kept[name]]}"
-        for name, stem in stems.items()
-        if stem not in roles.next_states and name not in roles.inputs
-        if spelled_role(name) != "counter" or name.isupper()
-    ]
-    missing += [stem for stem in later if stem not in stems.values()]
-    if missing:
-        raise InputError(
-            f"{table.header_place}: the column {missing[0]!r} is missing. Where there are next_* "
-            "columns, each state needs one; leave other columns out with the option `ignore`"
-        )
+    if stray := [stem for stem in later if stem not in stems.values()]:
+        _lacks_its_pair(table, stray[0])
     pairs = ((name, roles.next_states.get(stem)) for name, stem in stems.items())
     return states, {name: numbers[index].values() for name, index in pairs if index is not None}
+
+
+def _lacks_its_pair(table: Table, name: str) -> NoReturn:
+    raise InputError(
+        f"{table.header_place}: the column {name!r} is missing. Where there are next_* "
+        "columns, each state needs one; leave other columns out with the option `ignore`"
+    )
 
 
 def _flags(values: np.ndarray, table: str, rows: np.ndarray, name: str) -> np.ndarray:

@@ -2,20 +2,24 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache, partial
+from itertools import chain, islice
 from typing import final
 
 import numpy as np
 from dateutil import parser
 
 from shiftrl.data.logs.cells import Numbers, refuse
-from shiftrl.data.logs.tables import Cells
+from shiftrl.data.logs.columns import SECONDS, Columns, key
+from shiftrl.data.logs.tables import Cells, Table
 
 DAY = 86_400
 
 _RIVAL_DATES = (("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"), ("%y %m %d",))
 _NEEDS_AN_ORDER = re.compile(r"\s*\d\d?([./-])\d\d?\1\d\d")
+_DATE_AND_TIME = re.compile(r"\s*\d+([./-])\w+\1\d+[ T]\d\d?:\d\d")
 _TIME_OF_DAY = re.compile(
     r"(?<![\d:+])(\d\d?):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)? ?(?:utc|gmt)?$",
     re.IGNORECASE,
@@ -66,6 +70,30 @@ class Times:
             Numbers(self.table, self.name, clock=partial(_seconds, formats=order))
             for order in orders
         ]
+
+
+def with_clock(table: Table, columns: Columns) -> tuple[Table, Columns]:
+    """If no name says which column orders the rows, one that holds dates with times does."""
+    if {"step", "time", "date"} & set(columns.assign(table.header, table.header_place).single):
+        return table, columns
+    chunks = iter(table.chunks)
+    top = list(islice(chunks, 1))
+    table = replace(table, chunks=chain(top, chunks))
+    for index, cells in enumerate(top[0][1] if top else ()):
+        first, name = set(map(str, cells[:3])), table.header[index] or "time"
+        dated = len(first) > 1 and all(map(_DATE_AND_TIME.match, first))
+        if dated and not columns.mention(name):
+            header = [*table.header[:index], name, *table.header[index + 1 :]]
+            return replace(table, header=header), replace(columns, time=name)
+    return table, columns
+
+
+def unit_of(name: str, times: np.ndarray) -> float:
+    """The seconds in one unit of the column `name`."""
+    # No date is so many seconds from 1970, so these are thousandths, millionths or billionths.
+    if (largest := np.nanmax(times)) > 1e11:
+        return float(1e-3 ** np.ceil(np.log10(largest / 1e11) / 3))
+    return SECONDS.get(re.split(r"[\W_]+", key(name).strip(")]"))[-1], 1.0)
 
 
 def _seconds(text: str, formats: tuple[str, ...]) -> float | None:
