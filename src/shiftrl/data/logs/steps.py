@@ -52,10 +52,10 @@ class Steps:
 def read_steps(table: Table, columns: Columns) -> Steps:
     table, columns = with_clock(table, columns)
     roles, header = columns.assign(table.header, table.header_place), table.header
-    single = dict(roles.single)
+    single, spare = dict(roles.single), roles.spare + roles.doubtful
     if "step" in single:
-        for role in ("step",) if columns.time and not columns.step else ("time", "date"):
-            single.pop(role, None)
+        unused = ("step",) if columns.time and not columns.step else ("time", "date")
+        spare += [single.pop(role) for role in unused if role in single]
     grouping = [single.pop(role) for role in ("domain", "episode") if role in single]
     labels = {index: Labels() for index in grouping + roles.doubtful}
     times = {i: Times(table.name, header[i]) for r, i in single.items() if r in ("time", "date")}
@@ -72,20 +72,15 @@ def read_steps(table: Table, columns: Columns) -> Steps:
         _check_doubtful(table, header[index], labels[index].values()[0], "domain" in roles.single)
 
     notes = list(table.notes)
-    if spare := [header[index] for index in roles.spare + roles.doubtful]:
-        notes.append(
-            f"{table.name}: left out {quoted(spare)}; if it is a state, list the `states`."
-        )
+    if spare:
+        left_out = quoted([header[index] for index in spare])
+        notes.append(f"{table.name}: left out {left_out}; if it is a state, list the `states`.")
     found = {role: (times.get(i) or numbers[i]).values() for role, i in single.items()}
     names = {role: header[index] for role, index in single.items()}
     for role in [role for role, values in found.items() if np.isnan(values).all()]:
         del found[role]
         notes += [f"{table.name}: the column {names[role]!r} is empty."] * (role not in _ENDINGS)
-    if (date := found.pop("date", None)) is not None:
-        if "time" in found and np.nanmax(found["time"]) < 366 * DAY:
-            found["time"] = date + found["time"] % DAY
-        elif "time" not in found and len(np.unique(date)) > len(date) / 2:
-            found["time"], names["time"] = date, names["date"]
+    _join_date(found, names)
 
     actions = {header[index]: numbers[index].values(strict=True) for index in roles.actions}
     states, next_states = _states(table, roles, numbers, bool(columns.states), notes)
@@ -97,16 +92,7 @@ def read_steps(table: Table, columns: Columns) -> Steps:
             if not ordered:
                 found[role], names[role] = counter, name
             notes.append(f"{table.name}: {name!r} counts the rows, so it is no state.")
-    for name in states if next_states else ():
-        if name not in next_states and name not in roles.inputs:
-            _lacks_its_pair(table, f"next_{header[roles.states[name]]}")
-    if not set(states) - set(roles.inputs):
-        raise InputError(f"{table.header_place}: no column of numbers is left to be a state")
-    if len(states) > MAX_STATES or len(actions) > MAX_ACTIONS:
-        raise InputError(
-            f"{table.name} has {len(states)} states and {len(actions)} action columns; "
-            f"the limits are {MAX_STATES} and {MAX_ACTIONS}"
-        )
+    _check_signals(table, roles, list(states), list(next_states))
     notes += [note for column in numbers.values() if column.is_numeric for note in column.notes]
 
     def labelled(role: str) -> tuple[list[str], np.ndarray | None]:
@@ -136,6 +122,33 @@ def read_steps(table: Table, columns: Columns) -> Steps:
         truncated=truncated,
         notes=notes,
     )
+
+
+def _join_date(found: dict[str, np.ndarray], names: dict[str, str]) -> None:
+    """A column of dates completes one of times of day, or stands for it in a daily log."""
+    if (date := found.pop("date", None)) is None:
+        return
+    if "time" in found and np.nanmax(found["time"]) < 366 * DAY:
+        found["time"] = date + found["time"] % DAY
+    elif "time" not in found and len(np.unique(date)) > len(date) / 2:
+        found["time"], names["time"] = date, names["date"]
+
+
+def _check_signals(table: Table, roles: Roles, states: list[str], next_states: list[str]) -> None:
+    missing = [f"next_{name}" for name in states if name not in (*next_states, *roles.inputs)]
+    missing += [name for name in next_states if name not in states]
+    if next_states and missing:
+        raise InputError(
+            f"{table.header_place}: the column {missing[0]!r} is missing. Where there are next_* "
+            "columns, each state needs one; leave other columns out with the option `ignore`"
+        )
+    if not set(states) - set(roles.inputs):
+        raise InputError(f"{table.header_place}: no column of numbers is left to be a state")
+    if len(states) > MAX_STATES or len(roles.actions) > MAX_ACTIONS:
+        raise InputError(
+            f"{table.name} has {len(states)} states and {len(roles.actions)} action columns; "
+            f"the limits are {MAX_STATES} and {MAX_ACTIONS}"
+        )
 
 
 def _groups(
@@ -190,21 +203,12 @@ def _states(
     if left_out := [name for name in roles.states if name not in kept]:
         notes.append(f"{table.name}: left out {quoted(left_out)}, with no numbers to be a state.")
 
-    later = {name: i for name, i in roles.next_states.items() if numbers[i].is_numeric}
-    if not later:
+    now = {key(table.header[index]): name for name, index in kept.items()}
+    later = {now.get(stem, stem): numbers[index] for stem, index in roles.next_states.items()}
+    if not any(column.is_numeric for column in later.values()):
         return states, {}
-    stems = {name: key(table.header[index]) for name, index in kept.items()}
-    if stray := [stem for stem in later if stem not in stems.values()]:
-        _lacks_its_pair(table, stray[0])
-    pairs = ((name, roles.next_states.get(stem)) for name, stem in stems.items())
-    return states, {name: numbers[index].values() for name, index in pairs if index is not None}
-
-
-def _lacks_its_pair(table: Table, name: str) -> NoReturn:
-    raise InputError(
-        f"{table.header_place}: the column {name!r} is missing. Where there are next_* "
-        "columns, each state needs one; leave other columns out with the option `ignore`"
-    )
+    wanted = {name: each for name, each in later.items() if name in states or each.is_numeric}
+    return states, {name: column.values() for name, column in wanted.items()}
 
 
 def _flags(values: np.ndarray, table: str, rows: np.ndarray, name: str) -> np.ndarray:
