@@ -43,7 +43,8 @@ class Rows(NamedTuple):
 
     def padded(self, size: int) -> "Rows":
         """Exactly `size` rows; the extra ones are absent. Fixed sizes save compiling again."""
-        count = len(self.effects)
+        if (count := len(self.effects)) == size:
+            return self
         rows = self.take(np.arange(size) % count)
         return rows._replace(present=rows.present & (np.arange(size) < count)[:, None])
 
