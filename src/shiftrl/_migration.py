@@ -47,7 +47,6 @@ _ADDED_TO_VERSION_1: dict[str, dict[str, Any]] = {
     "Column": {"lateral_gain": 0.25},
     "Explanation": {
         "history": (0, 0),
-        "inputs": (),
         "untestable": (),
         "deviations": {},
         "changed_at": {},

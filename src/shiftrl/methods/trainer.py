@@ -183,7 +183,8 @@ class Trainer:
         returns = [first.best.real.returns, stage.best.real.returns]
         returns += [stage.best.imagined] * (conditioning.imagined is not None)
         relapsed = stage.best.network is network
-        setbacks = int(relapsed or np.ptp([each.mean() for each in returns]) <= TIE * stage.gain)
+        level = np.ptp([each.mean() for each in returns]) <= TIE * abs(stage.gain)
+        setbacks = int(relapsed or level)
         for share in CYCLES[1:]:
             # Where much may be left to gain, a longer horizon gets a chance.
             far = self._far_from_ceiling(stage, dataset)

@@ -125,14 +125,12 @@ class _Costs:
         """The row near the cell `cut` from which the later segment's regressions fit better."""
         near = slice(self.edges[cut - 1], self.edges[cut + 1])
         lead = np.zeros(near.stop - near.start)
-        for index, whole in enumerate(self._columns):
+        sides = self._gram([start, cut], [cut, end])
+        for whole, grams, floor in zip(self._columns, sides, self._floors, strict=True):
             columns = whole[near]
-            for sign, ends in ((1, (start, cut)), (-1, (cut, end))):
-                gram = self._gram([ends[0]], [ends[1]])[index, 0]
+            for sign, gram in zip((1, -1), grams, strict=True):
                 slopes = np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
-                variance = (gram[-1, -1] - slopes @ gram[:-1, -1]) / gram[0, 0] + self._floors[
-                    index
-                ]
+                variance = (gram[-1, -1] - slopes @ gram[:-1, -1]) / gram[0, 0] + floor
                 errors = columns[:, -1] - columns[:, :-1] @ slopes
                 lead += sign * columns[:, 0] * (errors**2 / variance + np.log(variance))
         return int(near.start + np.argmin(np.append(0, np.cumsum(lead))))
@@ -152,7 +150,7 @@ def _columns(
     """A level, a trend, the effect's last value, the actions, the model's forecast, the effect."""
     layout, inputs = table.layout, table.rows.causes[0]
     owners, states = layout.cause_of_input, len(layout.states)
-    acts = np.flatnonzero((owners >= states) & (layout.window.lags == 0))
+    acts = layout.window.acting
     acts = acts[np.argsort(~structure.parents[effect][owners[acts]], kind="stable")][:MOST_ACTIONS]
     read = [effect] * (effect < states) + acts.tolist()
     parents = np.flatnonzero(structure.parents[effect, :states] & (np.arange(states) != effect))

@@ -88,7 +88,8 @@ def compare(
             scale = float(table.layout.effect_scale[effect])
             places = table.transition_of_row[chosen[own[second]]]
             names = table.domains[first], table.domains[second]
-            deviation = _deviation(usual, errors, names, places, scale)
+            astray = _astray(usual, errors)
+            deviation = _deviation(usual, errors, astray, names, places, scale)
             candidate = structure.findings.changes.get(name)
             if name in suspected:
                 candidate = _described(usual, errors, deviation, false_alarm_rate)
@@ -97,7 +98,7 @@ def compare(
                 if _over_drift(candidate, scale, wide, own[first], own[second]) < SELF_MARGIN:
                     candidate = None
             chance = false_alarm_rate / (len(effects) * len(pairs))
-            found.append(_judged(usual, errors, deviation, candidate, chance))
+            found.append(_judged(usual, errors, deviation, astray, candidate, chance))
         yield name, found
 
 
@@ -164,6 +165,7 @@ def _judged(
     usual: Errors,
     errors: Errors,
     deviation: Deviation,
+    astray: np.ndarray,
     candidate: Change | None,
     chance: float,
 ) -> Comparison:
@@ -180,7 +182,7 @@ def _judged(
 
     shown = None if blind else candidate
     if (inside := _familiar(errors)) is not None:
-        least = min(least, inside - _surprise(usual).mean())
+        least = min(least, inside - own.mean())
     odd = ratio > np.log(LEAST_RATIO)
     louder = odd and least > np.log(LEAST_UNEXCUSED) and p_value < chance
     stuck = quiet > 2 * np.log(LEAST_RATIO)
@@ -191,7 +193,7 @@ def _judged(
     lasting = _surprise(errors, RUN).mean() - _surprise(usual, RUN).mean()
     score = max(other.mean() - own.mean(), lasting / 2, quiet / 2)
     undecided = not changed and bool(blind or odd or score > np.log(LEAST_RATIO))
-    return Comparison(deviation, _astray(usual, errors), float(score), change, changed, undecided)
+    return Comparison(deviation, astray, float(score), change, changed, undecided)
 
 
 def _familiar(errors: Errors) -> float | None:
@@ -213,10 +215,14 @@ def _astray(usual: Errors, errors: Errors) -> np.ndarray:
 
 
 def _deviation(
-    usual: Errors, errors: Errors, names: tuple[str, str], places: np.ndarray, scale: float
+    usual: Errors,
+    errors: Errors,
+    astray: np.ndarray,
+    names: tuple[str, str],
+    places: np.ndarray,
+    scale: float,
 ) -> Deviation:
     # Page's CUSUM: the start of the first climb that raises an alarm, or else of the highest.
-    astray = _astray(usual, errors)
     totals = np.append(0, np.cumsum(astray - min(_by_block(astray).max() / 2, 0.5)))
     end = int(np.argmax(np.minimum(totals - np.minimum.accumulate(totals), ALARM)))
     start = min(int(np.argmin(totals[: end + 1])), len(places) - 1)

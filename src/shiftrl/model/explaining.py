@@ -69,7 +69,6 @@ def explain(
     return replace(
         found,
         actions=tuple(name for name in found.actions if name not in inputs),
-        inputs=inputs,
         cautions=(*found.cautions, *notes, *logs.notes),
     )
 

@@ -100,7 +100,6 @@ class Explanation:
     cautions: tuple[str, ...]
     history: tuple[int, int] = (0, 0)
     inferred: bool = False
-    inputs: tuple[str, ...] = ()
     untestable: tuple[str, ...] = ()
     deviations: dict[str, Deviation] = field(default_factory=dict)
     changed_at: dict[int, tuple[str, ...]] = field(default_factory=dict)
@@ -128,6 +127,12 @@ class Explanation:
         leading = list(self.deviations) if self.changed & set(self.deviations) else []
         leading = list(takewhile(lambda each: each in (*surest, *self.untestable), leading))
         return list(dict.fromkeys([*leading, *surest, *self.deviations, *self.effects]))
+
+    @property
+    def origin(self) -> str | None:
+        """The first suspect, if anything changed and that suspect has a deviation."""
+        first = self.suspects[0]
+        return first if self.changes and first in self.deviations else None
 
     @property
     def change_points(self) -> list[int]:
@@ -158,7 +163,7 @@ class Explanation:
             f"At transition {point}, {_listed(effects)} changed."
             for point, effects in self.changed_at.items()
         ]
-        if changed and (first := self.suspects[0]) in self.deviations:
+        if first := self.origin:
             lines.insert(0, f"First suspect: {self.deviations[first].sentence(first)}")
         lines += [_describe(effect, self.changes[effect]) for effect in changed[:MOST_DESCRIBED]]
         if others := changed[MOST_DESCRIBED:]:

@@ -43,8 +43,7 @@ class Rows(NamedTuple):
 
     def padded(self, size: int) -> "Rows":
         """Exactly `size` rows; the extra ones are absent. Fixed sizes save compiling again."""
-        if (count := len(self.effects)) == size:
-            return self
+        count = len(self.effects)
         rows = self.take(np.arange(size) % count)
         return rows._replace(present=rows.present & (np.arange(size) < count)[:, None])
 

@@ -90,7 +90,6 @@ def fit_model(
     window: Window,
     seed: int,
     masks: bool = True,
-    false_alarm_rate: float = FALSE_ALARM_RATE,
     kept: tuple[str, ...] = (),
     inferred: bool = False,
     members: int = 1,
@@ -102,8 +101,8 @@ def fit_model(
     ensemble, which only a policy needs.
     """
     rng = np.random.default_rng(seed)
-    table, structure = find_structure(data, window, false_alarm_rate, rng, masks)
-    return model_of(table, structure, false_alarm_rate, rng, masks, kept, inferred, members)
+    table, structure = find_structure(data, window, FALSE_ALARM_RATE, rng, masks)
+    return model_of(table, structure, FALSE_ALARM_RATE, rng, masks, kept, inferred, members)
 
 
 def find_structure(

@@ -109,11 +109,9 @@ class Designs:
         self.table, self.structure, self.rows = table, structure, table.rows.take(rows)
         self._held_out = table.part[rows] != TRAINING
         self._mean, self._noise, _ = structure.pooled.assess(self.rows)
-        layout = table.layout
-        acts = (layout.cause_of_input >= len(layout.states)) & (layout.window.lags == 0)
-        self._acts, self._memories = np.flatnonzero(acts), []
+        self._acts, self._memories = table.layout.window.acting, []
         domains = np.split(
-            table.rows.causes[0][:, acts], np.flatnonzero(np.diff(table.domain_of_row)) + 1
+            table.rows.causes[0][:, self._acts], np.flatnonzero(np.diff(table.domain_of_row)) + 1
         )
         for steps in MEMORIES:
             # Each action, less its moving average.

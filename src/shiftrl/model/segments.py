@@ -46,8 +46,9 @@ def find_timeline(table: Table, structure: Structure, false_alarm_rate: float) -
     for (row, effects), pair in zip(effects_at.items(), sides, strict=True):
         point = int(table.transition_of_row[row])
         here = {k: v._replace(changed=True) for k, v in across[pair].items() if k in effects}
-        found.changed_at[point] = tuple(ranked(here) or effects)
-        for name in ranked(here):
+        order = ranked(here)
+        found.changed_at[point] = tuple(order or effects)
+        for name in order:
             found.changes.setdefault(name, here[name].change)
             found.deviations.setdefault(name, replace(here[name].deviation, onset=point))
     for pair in sides[:1]:

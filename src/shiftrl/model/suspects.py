@@ -1,6 +1,7 @@
 """From comparisons of two or more domains to what changed, and where it began."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from operator import attrgetter
 
 import numpy as np
 
@@ -33,7 +34,11 @@ def find_suspects(
             if reverse.score > max([PLAIN, *(2 * one.score for one in each)]):
                 each.append(reverse)
 
-    best = {name: strongest(each) for name, each in compared.items() if each}
+    best = {
+        name: max(each, key=attrgetter("changed", "score"))
+        for name, each in compared.items()
+        if each
+    }
     # Where there is no comparison, the test at like causes stands alone.
     changes = {k: v for k, v in structure.findings.changes.items() if k not in best}
     changes |= {name: each.change for name, each in best.items() if each.changed}
@@ -47,10 +52,6 @@ def find_suspects(
         [name for name in unsure if name not in changes],
     )
     return findings, {name: best[name].deviation for name in ranked(best)}
-
-
-def strongest(comparisons: Sequence[Comparison]) -> Comparison:
-    return max(comparisons, key=lambda each: (each.changed, each.score))
 
 
 def ranked(compared: Mapping[str, Comparison]) -> list[str]:

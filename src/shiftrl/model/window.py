@@ -77,6 +77,11 @@ class Window:
         return np.concatenate([np.zeros(self.flags.stop, int), moves, past])
 
     @property
+    def acting(self) -> Int[np.ndarray, " columns"]:
+        """The columns of `with_action` that hold the present action."""
+        return np.arange(self.size, len(self.owners))
+
+    @property
     def flags(self) -> slice:
         """The one-hot columns of the signals."""
         return slice(len(self.states), len(self.states) + len(self._flags[0]))

@@ -1,5 +1,6 @@
 """How far apart the domains are, in the units of their logs. It draws nothing, so it loads fast."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from shiftrl.data.intervals import at_one_interval
@@ -46,13 +47,13 @@ def differences(found: Explanation, most_pairs: int) -> Table:
     return Table(["Effect", "From", "To", "Gap", "Shift", "Noise ratio"], rows, labels=3)
 
 
-def log_of(found: Explanation, logs: Logs, effect: str) -> Trajectories:
-    """The transitions that the deviation of `effect` counts."""
+def log_of(found: Explanation, logs: Mapping[str, Trajectories], effect: str) -> Trajectories:
+    """The transitions that the deviation of `effect` counts. `logs` are at one interval."""
     name = found.deviations[effect].domain if len(logs) > 1 else found.domains[0]
-    return at_one_interval(logs)[0][name]
+    return logs[name]
 
 
-def onset(found: Explanation, logs: Logs, effect: str) -> str:
+def onset(found: Explanation, logs: Mapping[str, Trajectories], effect: str) -> str:
     row, times = found.deviations[effect].onset, log_of(found, logs, effect).times
     if row < SOON:
         return "the start"
@@ -67,14 +68,14 @@ def onset(found: Explanation, logs: Logs, effect: str) -> str:
     return f"transition {row:,} ({time})"
 
 
-def sentences(found: Explanation, logs: Logs) -> list[str]:
+def sentences(found: Explanation, logs: Mapping[str, Trajectories]) -> list[str]:
     lines = found.sentences()
-    if found.changed and (first := found.suspects[0]) in found.deviations:
+    if first := found.origin:
         lines[0] += f" It began at {onset(found, logs, first)}."
     return lines
 
 
-def ranking(found: Explanation, logs: Logs, most: int | None = None) -> Table:
+def ranking(found: Explanation, logs: Mapping[str, Trajectories], most: int | None = None) -> Table:
     rows = []
     for effect in found.suspects[:most]:
         row = [effect, found.finding(effect), "", "", "", "", ""]
@@ -89,8 +90,9 @@ def ranking(found: Explanation, logs: Logs, most: int | None = None) -> Table:
 
 
 def as_text(found: Explanation, logs: Logs) -> str:
-    lines = [scope(found, logs), "", *sentences(found, logs)]
-    tables = {RANKING: ranking(found, logs, PRINTED_SUSPECTS)} if found.changed else {}
+    even, _ = at_one_interval(logs)
+    lines = [scope(found, logs), "", *sentences(found, even)]
+    tables = {RANKING: ranking(found, even, PRINTED_SUSPECTS)} if found.changed else {}
     if len(logs) > 2 and found.changed:
         tables[LEGEND] = differences(found, PRINTED_PAIRS)
     for legend, table in tables.items():

@@ -95,10 +95,9 @@ def draw_graph(explanation: Explanation) -> Figure:
         name: node(name, 1, row, "left", name in explanation.changes)
         for row, name in enumerate(effects)
     }
+    spare = set(explanation.states) - set(explanation.needed_states or explanation.states)
     for cause, effect in sorted(explanation.edges):
-        spare = set(explanation.states) - set(explanation.needed_states or explanation.states)
-        matters = effect not in spare
-        arrow(before[cause], after[effect], QUIET if matters else "#c3cad4")
+        arrow(before[cause], after[effect], "#c3cad4" if effect in spare else QUIET)
     if changed := [name for name in effects if name in explanation.changes]:
         circle = {"boxstyle": "circle,pad=0.4", "color": ORANGE}
         middle = float(np.mean([effects.index(name) for name in changed]))

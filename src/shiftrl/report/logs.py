@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 from matplotlib.figure import Figure
 
+from shiftrl.data.intervals import at_one_interval
 from shiftrl.data.logs import Logs
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.explanation import Explanation
@@ -23,16 +24,17 @@ MOST_DOMAINS_DRAWN = 40
 
 def explanation_page(found: Explanation, logs: Logs) -> Page:
     page = Page("What changed", scope(found, logs))
-    page.summary(sentences(found, logs))
-    if found.changed and (first := found.suspects[0]) in found.deviations:
+    even, _ = at_one_interval(logs)
+    page.summary(sentences(found, even))
+    if first := found.origin:
         page.heading(f"{shortened(first)} over time")
         page.figure(
-            draw_suspect(found, logs),
+            draw_suspect(found, even, first),
             "Above, the signal and what the baseline's model expected of it one step ahead. Below, "
             "the gap between them. The band is twice the baseline's own error.",
         )
     page.heading("The ranking")
-    page.table(ranking(found, logs), RANKING)
+    page.table(ranking(found, even), RANKING)
     if len(logs) > 2 and (table := differences(found, MOST_PAIRS)).rows:
         page.heading("Between which domains, and by how much")
         page.table(table, LEGEND)
@@ -42,8 +44,7 @@ def explanation_page(found: Explanation, logs: Logs) -> Page:
 
 
 @drawing
-def draw_suspect(found: Explanation, logs: Logs) -> Figure:
-    name = found.suspects[0]
+def draw_suspect(found: Explanation, logs: Mapping[str, Trajectories], name: str) -> Figure:
     deviation, log = found.deviations[name], log_of(found, logs, name)
     signal = log.next_observations[:, log.names.index(name)] if name in log.names else log.rewards
     assert signal is not None

@@ -22,10 +22,8 @@ def aligned(log: Trajectories, interface: Interface) -> tuple[Trajectories, list
     notes, actions = [], log.action_names or ()
     if len(actions) > 1 and any(key(name) != f"action_{n}" for n, name in enumerate(actions)):
         notes.append(f"The action's numbers were taken in the order {quoted(actions)}.")
-    log, layout = (
-        replace(log, action_names=None, input_names=(), times=None),
-        interface.observations,
-    )
+    log = replace(log, action_names=None, input_names=(), times=None)
+    layout = interface.observations
     if not isinstance(layout, Vectors):
         layout.check_kind(log.observations)
         return log, notes
