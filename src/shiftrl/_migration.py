@@ -42,7 +42,7 @@ _TAGS_OF_VERSION_1 = {
 
 _ADDED_TO_VERSION_1: dict[str, dict[str, Any]] = {
     "ActorCritic": {"log_spread_range": (-5.0, 1.0)},
-    "AdaptedPolicy": {"expected_return": (-np.inf, np.inf)},
+    "AdaptedPolicy": {"expected_return": (-np.inf, np.inf), "source": None},
     "AdaRL": {"members": 3},
     "Column": {"lateral_gain": 0.25},
     "Explanation": {
@@ -51,11 +51,13 @@ _ADDED_TO_VERSION_1: dict[str, dict[str, Any]] = {
         "deviations": {},
         "changed_at": {},
     },
+    "Interface": {"logged": ()},
     "Mechanisms": {"noise_floor": 0.02, "outlier": 3.0},
     "ObservedStates": {"origin": None},
     "QNetwork": {"branches": None},
     "RecallView": {"limit": 8.0},
     "Trajectories": {"times": None, "input_names": ()},
+    "Vectors": {"dtype": "float32"},
 }
 
 _CRITERIA_OF_VERSION_1 = {
@@ -102,7 +104,7 @@ def from_version_1(name: str, fields: dict[str, Any]) -> Node:
             fields["prior"] = _prior(fields["fit"].fields["factors"])
         case "Skill":
             fields["extractor"], _ = fields.pop("view"), fields.pop("imagined")
-            fields |= _covered(fields.pop("reach"), fields["model"])
+            fields["coverage"] = _coverage(fields.pop("reach"), fields["model"])
             fields |= {"trials": None, "criteria": Node("criteria", _CRITERIA_OF_VERSION_1)}
     spelled = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", name).lower()
     return Node(_TAGS_OF_VERSION_1.get(name, spelled), fields)
@@ -122,6 +124,7 @@ def _layout(
         "plausible": unbounded,
         "momentum": np.zeros(len(states), bool),
         "ending_reward": None,
+        "external": np.zeros(len(states), bool),
     }
 
 
@@ -131,11 +134,13 @@ def _prior(sources: np.ndarray) -> Node:
     return Node("belief", {"mean": sources.mean(1, dtype=float), "covariance": covariance})
 
 
-def _covered(reach: np.ndarray, model: Node) -> dict[str, Any]:
+def _coverage(reach: np.ndarray, model: Node) -> Node:
     """A grid over the box that θ was clipped to, so that θ still goes unchanged inside it."""
     axes = model.fields["calibration"].fields["axes"].fields
     low, high = (reach * np.sqrt(axes["importance"]))[:, axes["block"] != 2]
     each = max(2, int(1024 ** (1 / max(len(low), 1))))
     grid = np.array(list(itertools.product(*np.linspace(low, high, each).T)), np.float32)
     spacing = float(np.linalg.norm(high - low)) / (each - 1) / 2
-    return {"covered": np.pad(grid, ((0, 0), (0, 8 - len(low)))), "spacing": spacing}
+    return Node(
+        "coverage", {"points": np.pad(grid, ((0, 0), (0, 8 - len(low)))), "spacing": spacing}
+    )

@@ -16,7 +16,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(logs.explain)
+app.command()(logs.fit)
 app.command()(logs.adapt)
+app.command()(logs.export)
 app.command()(experiments.run)
 app.command()(experiments.presets)
 app.command()(experiments.report)

@@ -25,7 +25,10 @@ Episode = Annotated[str | None, _column("The column that names the episode.")]
 Step = Annotated[str | None, _column("The column that counts steps.")]
 Time = Annotated[str | None, _column("The column of times, as numbers or dates.")]
 Action = Annotated[list[str] | None, _column("An action's column; repeat for several.")]
-Reward = Annotated[str | None, _column("The column of rewards.")]
+Reward = Annotated[
+    str | None,
+    Option(metavar="COLUMN|FORMULA", help="The rewards' column, or such as '-abs(level - goal)'."),
+]
 Terminated = Annotated[str | None, _column("The column that marks true endings.")]
 Truncated = Annotated[str | None, _column("The column that marks episodes cut short.")]
 State = Annotated[
@@ -43,20 +46,22 @@ Ignore = Annotated[list[str] | None, _column("A column to leave out; repeat for 
 Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of text files.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
 
+Seed = Annotated[int, Option(metavar="N", min=0, help="The random seed.")]
+Paths = Annotated[
+    list[Path], Argument(metavar="LOGS", help="Tables, folders of them, or Minari datasets.")
+]
+
 
 def explain(
     context: typer.Context,
-    logs: Annotated[
-        list[Path],
-        Argument(metavar="LOGS", help="Tables, folders of them, or Minari datasets."),
-    ],
+    logs: Paths,
     baseline: Annotated[str | None, Option(metavar="NAME", help="The healthy domain.")] = None,
     as_json: AsJson = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write a report here.")] = None,
     false_alarm_rate: Annotated[
         float, Option(metavar="RATE", help="The chance of reporting any change that is not there.")
     ] = 0.01,
-    seed: Annotated[int, Option(metavar="N", min=0, help="The random seed.")] = 0,
+    seed: Seed = 0,
     domain: Domain = None,
     episode: Episode = None,
     step: Step = None,
@@ -97,6 +102,62 @@ def explain(
         typer.echo(f"\nReport: {out / REPORT}")
 
 
+def fit(
+    context: typer.Context,
+    logs: Paths,
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the agent and its report.")],
+    as_json: AsJson = False,
+    seed: Seed = 0,
+    domain: Domain = None,
+    episode: Episode = None,
+    step: Step = None,
+    time: Time = None,
+    action: Action = None,
+    reward: Reward = None,
+    terminated: Terminated = None,
+    truncated: Truncated = None,
+    state: State = None,
+    inputs: Inputs = None,
+    ignore: Ignore = None,
+    header: Header = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Learn a policy for machines like those in LOGS, with no simulator."""
+    import shiftrl
+    from shiftrl.report.fitting import Fitting
+
+    _refuse_to_overwrite(out, out.glob("[!.]*"))
+    with shown_on_terminal():
+        data = shiftrl.read_logs(logs, **_reading_options(context.params))
+        agent = shiftrl.AdaRL(seed=seed).fit(data)
+    agent.save(out)
+    result = Fitting(agent, data, agent.adapt())
+    result.page().write(out / REPORT)
+    if as_json:
+        typer.echo(_json(result.to_dict()))
+    else:
+        typer.echo("\n".join([*agent.explanation.sentences(), *data.notes, *result.sentences()]))
+        typer.echo(f"\nAgent: {out}\nReport: {out / REPORT}")
+
+
+def export(
+    policy: Annotated[
+        Path, Argument(metavar="POLICY", help="The folder of a saved policy, or of an agent.")
+    ],
+    file: Annotated[Path, Argument(metavar="FILE.onnx", help="The file to write.")],
+) -> None:
+    """Write POLICY as one ONNX file. An agent gives the policy that needs no target data."""
+    import shiftrl
+
+    loaded = shiftrl.load(policy)
+    if isinstance(loaded, shiftrl.AdaRL):
+        loaded = loaded.adapt()
+    if not hasattr(loaded, "export"):
+        raise InputError(f"{policy} holds an agent; make a policy of it with `shiftrl adapt`")
+    loaded.export(file)
+    typer.echo(f"Wrote {file}, for {loaded.interface}.")
+
+
 def adapt(
     context: typer.Context,
     agent: Annotated[Path, Argument(metavar="AGENT", help="The folder of a saved agent.")],
@@ -105,6 +166,13 @@ def adapt(
     as_json: AsJson = False,
     target: Annotated[
         str | None, Option(metavar="NAME", help="The domain to adapt to, if LOG holds several.")
+    ] = None,
+    known: Annotated[
+        list[str] | None,
+        Option(
+            metavar="SOURCE.NAME=VALUE",
+            help="A source's known parameter; repeat, to have the target's reported.",
+        ),
     ] = None,
     domain: Domain = None,
     episode: Episode = None,
@@ -139,7 +207,10 @@ def adapt(
         policy = method.adapt(data)
 
     explanation = getattr(method, "explanation", None)
-    result = Adaptation(name, data, explanation, policy, [*logs.notes, *assumed])
+    if known and explanation is None:
+        raise InputError("--known needs an agent with change factors, such as AdaRL's")
+    parameters = method.in_units(policy, _parameters(known)) if known else {}
+    result = Adaptation(name, data, explanation, policy, [*logs.notes, *assumed], parameters)
     page = result.page()
     policy.save(out)
     page.write(out / REPORT)
@@ -160,6 +231,18 @@ def _reading_options(given: Mapping[str, Any]) -> dict[str, Any]:
     pairs = [state.partition("=") for state in given["state"] or ()]
     states = {name: column or name for name, _, column in pairs}
     return options | {"states": states} if states else options
+
+
+def _parameters(known: list[str]) -> dict[str, dict[str, float]]:
+    parameters: dict[str, dict[str, float]] = {}
+    for each in known:
+        try:
+            label, value = each.rsplit("=", 1)
+            source, name = label.rsplit(".", 1)
+            parameters.setdefault(name.strip(), {})[source.strip()] = float(value)
+        except ValueError:
+            raise InputError(f"--known takes such as north.mass=1.5, got {each!r}") from None
+    return parameters
 
 
 def _target(names: list[str], wanted: str | None, log: Path) -> str:

@@ -14,6 +14,9 @@ from shiftrl.data.domain import SimulatedDomain
 from shiftrl.data.spaces import Vectors
 from shiftrl.data.trajectories import Trajectories
 
+ROLLOUT = 100
+"""The steps that compiled environments take at a time."""
+
 
 class Episodes(NamedTuple):
     returns: Float[np.ndarray, " episodes"]
@@ -41,7 +44,7 @@ def play(stream: Stream, behaviour: Behaviour, seed: int) -> Episodes:
     envs = len(run.steps_left)
     returns, lengths, playing = np.zeros(envs), np.zeros(envs, int), np.ones(envs, bool)
     terminated = ~playing
-    length = 100 if isinstance(stream, CompiledStream) else 10
+    length = ROLLOUT if isinstance(stream, CompiledStream) else 10
     while playing.any():
         run, rows = stream.rollout(run, behaviour, key_of(seed, lengths.max()), length)
         run.check()

@@ -1,7 +1,7 @@
 """Feature extractors: how the history of an episode becomes the vector that a network reads."""
 
 from abc import abstractmethod
-from typing import NamedTuple, final
+from typing import ClassVar, NamedTuple, Self, final
 
 import equinox as eqx
 from jaxtyping import Array, Float, PyTree
@@ -23,6 +23,13 @@ class Step(NamedTuple):
 
 class FeatureExtractor(eqx.Module):
     """A function of one environment's history. `context` is whatever is fixed in a domain."""
+
+    takes_gaps: ClassVar[bool] = False
+    """Whether a step may hold NaN for what was not measured."""
+
+    def for_export(self) -> Self:
+        """This extractor with only what its features depend on."""
+        return self
 
     @abstractmethod
     def blank(self) -> PyTree:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self, final
 
 import equinox as eqx
@@ -12,11 +13,15 @@ from jaxtyping import Array, PyTree
 from shiftrl import _storage
 from shiftrl._compilation import single_precision
 from shiftrl._errors import InputError
+from shiftrl._files import write_atomically
+from shiftrl.control.export import as_onnx
 from shiftrl.control.features import FeatureExtractor, Step
 from shiftrl.control.networks import Network
 from shiftrl.control.sensors import open_reader
 from shiftrl.control.streams import blank_memory
 from shiftrl.data.spaces import Interface, Shape
+
+_LARGEST = np.finfo(np.float32).max
 
 
 class Policy(eqx.Module):
@@ -40,9 +45,10 @@ class Policy(eqx.Module):
     ) -> tuple[Any, PyTree]:
         """The action for one observation or a batch, and the `state` to pass to the next call.
 
-        `state` carries the history, and is None for a policy that needs none. `reward` is the
-        reward that came with the observation; only some methods read it. `action` is what was
-        really applied since the last call, if that was not the policy's answer.
+        `state` carries the history and any belief about θ, and is None for a policy that needs
+        neither. `episode_start` clears the history alone. `reward` is the reward that came with
+        the observation. `action` is what was really applied since the last call, if that was not
+        the policy's answer.
         """
         observations, actions = self.interface.observations, self.interface.actions
         seen = observations.encode(observation)
@@ -50,7 +56,9 @@ class Policy(eqx.Module):
         batch: Any = seen[None] if single else seen
         if len(batch) == 0:
             raise InputError("the batch of observations is empty")
-        if not np.abs(batch).max() <= np.finfo(np.float32).max:
+        if self.view.takes_gaps:
+            batch = batch.clip(-_LARGEST, _LARGEST)
+        elif not np.abs(batch).max() <= _LARGEST:
             raise InputError("the observation holds NaN or infinity, or is too large for float32")
         if read := open_reader(self.context, observations.shape):
             batch = np.array(list(map(read, batch)))
@@ -62,10 +70,13 @@ class Policy(eqx.Module):
         if len(previous) != count:
             raise InputError(f"state is for {len(previous)} environments, but got {count}")
         if action is not None:
-            previous = actions.encode(np.reshape(action, (count, -1)))
-        earned: Any = np.where(first, 0, 0 if reward is None else reward).astype(np.float32)
-        if not (np.isfinite(earned).all() and np.isfinite(previous).all()):
-            raise InputError("the reward or the action holds NaN or infinity")
+            applied, own = np.reshape(action, (count, -1)), actions.in_units(previous)
+            previous = actions.encode(np.where(np.isfinite(applied), applied, own))
+        if reward is None:
+            reward = np.nan if self.view.takes_gaps else 0.0
+        earned: Any = np.where(first, 0, reward).clip(-_LARGEST, _LARGEST).astype(np.float32)
+        if not (self.view.takes_gaps or np.abs(earned).max() < _LARGEST):
+            raise InputError("the reward holds NaN or infinity")
         step = Step(batch, (previous.T * ~first).T, earned, first)
         seed = None if deterministic else int(np.random.default_rng().integers(2**31))
 
@@ -82,6 +93,14 @@ class Policy(eqx.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy to the folder `path`, for `shiftrl.load`."""
         _storage.save(self, path)
+
+    @single_precision
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole policy to one ONNX file, which runs without shiftrl."""
+        file = Path(path).expanduser()
+        if file.is_dir() or (file.exists() and file.suffix != ".onnx"):
+            raise InputError(f"{file} exists and is no .onnx file; choose another path")
+        write_atomically(file, as_onnx(self.interface, self.view, self.context, self.network))
 
 
 @final

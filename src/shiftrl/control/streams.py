@@ -64,6 +64,10 @@ class Run(NamedTuple):
 class Stream(ABC):
     """Environments that step together, each seen through one extractor with its own context."""
 
+    extractor: FeatureExtractor
+    contexts: PyTree
+    horizons: Int[np.ndarray, " envs"]
+
     @abstractmethod
     def start(self, seed: int, staggered: bool = False, alike: int = 1) -> Run:
         """Begin an episode everywhere. `staggered` cuts the first ones short at random times.
@@ -137,7 +141,8 @@ def charge(domains: Sequence[SimulatedDomain], steps_by_env: Array | np.ndarray)
 class CompiledStream(eqx.Module, Stream):
     """A stream that is a pure function, so that it can sit inside a compiled training loop.
 
-    `dynamics` has a row for each environment, unless it is `shared` by all.
+    `dynamics` has a row for each environment, unless it is `shared` by all. `firsts` are the
+    states to start from, if they are not to be drawn.
     """
 
     dynamics: Dynamics
@@ -146,6 +151,7 @@ class CompiledStream(eqx.Module, Stream):
     horizons: Int[np.ndarray, " envs"]
     no_action: np.ndarray
     shared: bool = eqx.field(static=True, default=False)
+    firsts: PyTree = None
 
     def start(self, seed: int, staggered: bool = False, alike: int = 1) -> Run:
         states, observations = self._begin(seed, np.arange(len(self.horizons)) // alike)
@@ -197,7 +203,7 @@ class CompiledStream(eqx.Module, Stream):
     def _begin(self, seed: int, starts: np.ndarray) -> tuple[PyTree, Array]:
         keys = jax.random.split(jax.random.key(seed), (2, len(starts)))
         reset_keys, observe_keys = keys[:, starts]
-        states = self._each("reset", reset_keys)
+        states = self._each("reset", reset_keys) if self.firsts is None else self.firsts
         return states, self._each("observe", observe_keys, states)
 
     def _each(self, method: str, *batches: PyTree) -> PyTree:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, final
@@ -51,6 +50,7 @@ class Trained(NamedTuple):
     state: LearnerState
     checkpoints: list[Network]
     tests: list[Episodes]
+    steps_by_env: Array
 
 
 class _Loop(NamedTuple):
@@ -80,86 +80,95 @@ def train(
     contexts: PyTree,
     reward_scale: RewardScale,
     *,
+    extra: CompiledStream | None = None,
+    **options: Any,
+) -> Trained:
+    """`train_on` in all of `domains`. `extra` is experience that costs them nothing."""
+    opened = partial(open_stream, domains, extractor, contexts, most_steps=learner.episode_steps)
+    envs, tests = max(learner.envs, len(domains)), test_count(learner, len(domains))
+    with opened(envs) as real, opened(tests) as testing:
+        streams, actions = (real,) if extra is None else (real, extra), domains[0].interface.actions
+        trained = train_on(
+            learner, streams, testing, len(domains), actions, reward_scale, **options
+        )
+    charge(domains, np.sum([each.lengths for each in trained.tests], axis=0))
+    charge(domains, trained.steps_by_env)
+    return trained
+
+
+def train_on(
+    learner: Learner,
+    streams: Sequence[Stream],
+    testing: Stream,
+    domains: int,
+    actions: Actions,
+    reward_scale: RewardScale,
+    *,
     steps: int,
     seed: int,
     network: Network | None = None,
     state: LearnerState | None = None,
     replay: Replay | None = None,
-    extra: CompiledStream | None = None,
     schedule: tuple[float, float] = (0.0, 1.0),
     checkpoints: int = 10,
     test_seed: int = 1,
 ) -> Trained:
-    """Train one network on all of `domains`, and keep the checkpoint that does best on them.
+    """Train one network on `streams`, and keep the checkpoint that does best in `testing`.
 
-    `network`, or a whole `state`, is where to start, and `replay` replaces its buffer. `extra` is
-    experience that costs the domains nothing, and `schedule` is the stretch of the learner's
-    schedules to cover.
+    `steps` counts those of the first stream, and `testing` takes so many `domains` in turn.
+    `network`, or a whole `state`, is where to start, and `replay` replaces its buffer. `schedule`
+    is the stretch of the learner's schedules to cover.
     """
-    actions = domains[0].interface.actions
-    envs = max(learner.envs, len(domains))
-    tests = test_count(learner, len(domains))
+    envs, tests = len(streams[0].horizons), len(testing.horizons)
     in_all = math.ceil(steps / (envs * learner.rollout_length))
     checkpoints = min(checkpoints, in_all)
     rollouts = round(in_all / checkpoints)
     progress = np.linspace(*schedule, checkpoints * rollouts, dtype=np.float32)
 
-    with ExitStack() as stack:
-        opened = partial(
-            open_stream, domains, extractor, contexts, most_steps=learner.episode_steps
-        )
-        real, testing = (stack.enter_context(opened(count)) for count in (envs, tests))
-        streams = (real,) if extra is None else (real, extra)
-        runs = tuple(stream.start(seed, staggered=True) for stream in streams)
-        if state is None:
-            features = _feature_count(extractor, runs[0], contexts)
-            if network is None:
-                network = learner.new_network(features, actions, np.random.default_rng(seed))
-            state = start_learning(learner, network, features, actions)
-        if replay is not None:
-            state = eqx.tree_at(replay_in, state, replay)
-        untrained, rate = jax.tree.map(np.array, state.network), np.float32(min(1, 4 / rollouts))
-        loop = _Loop(state, untrained, rate, runs, jnp.zeros(envs, jnp.int32), key_of(seed))
-        advance = _advance_compiled if isinstance(real, CompiledStream) else _advance_hosted
+    runs = tuple(stream.start(seed, staggered=True) for stream in streams)
+    if state is None:
+        features = _feature_count(streams[0], runs[0])
+        if network is None:
+            network = learner.new_network(features, actions, np.random.default_rng(seed))
+        state = start_learning(learner, network, features, actions)
+    if replay is not None:
+        state = eqx.tree_at(replay_in, state, replay)
+    untrained, rate = jax.tree.map(np.array, state.network), np.float32(min(1, 4 / rollouts))
+    loop = _Loop(state, untrained, rate, runs, jnp.zeros(envs, jnp.int32), key_of(seed))
+    advance = _advance_compiled if isinstance(streams[0], CompiledStream) else _advance_hosted
 
-        untested = Episodes(np.zeros(tests), np.zeros(tests, int), np.zeros(tests, bool))
-        history = _History(
-            0, [untrained] * checkpoints, [untested] * checkpoints, np.zeros(checkpoints, int)
-        )
-        journal = storage.current() or storage.Journal()
-        entry, kept = journal.take()
-        if kept is not None:
-            loop, history = storage.restore(kept, (loop._replace(runs=()), history))
-
-        stretches = np.split(progress, checkpoints)
-        for index in track(range(history.done, checkpoints), "training the policy"):
-            if not loop.runs or (learner.resumable and index > 0):
-                # Environments cannot be saved, so a resumable run does what a resumed one has to.
-                fresh = int(key_of(seed, index)[0] >> 1)
-                loop = loop._replace(runs=tuple(stream.start(fresh) for stream in streams))
-            loop = advance(learner, actions, streams, reward_scale, loop, stretches[index])
-            loop.runs[0].check()
-            latest = history.networks[index] = jax.tree.map(np.array, loop.average)
-            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(latest)):
-                raise DivergedError("policy training diverged: its weights are no longer finite")
-            # Every checkpoint meets the same starts, so that luck does not choose between them.
-            history.tests[index] = play(
-                testing, EpsilonGreedy(loop.average, 0.0, actions), test_seed
-            )
-            history.steps[index] = np.sum(np.asarray(loop.steps_by_env))
-            history = history._replace(done=index + 1)
-            journal.keep(entry, storage.snapshot((loop._replace(runs=()), history)))
-            if learner.resumable:
-                journal.flush()
-        charge(domains, np.sum([each.lengths for each in history.tests], axis=0))
-        charge(domains, loop.steps_by_env)
-
-    returns = np.array([each.returns for each in history.tests]).reshape(
-        checkpoints, -1, len(domains)
+    untested = Episodes(np.zeros(tests), np.zeros(tests, int), np.zeros(tests, bool))
+    history = _History(
+        0, [untrained] * checkpoints, [untested] * checkpoints, np.zeros(checkpoints, int)
     )
+    journal = storage.current() or storage.Journal()
+    entry, kept = journal.take()
+    if kept is not None:
+        loop, history = storage.restore(kept, (loop._replace(runs=()), history))
+
+    stretches = np.split(progress, checkpoints)
+    for index in track(range(history.done, checkpoints), "training the policy"):
+        if not loop.runs or (learner.resumable and index > 0):
+            # Environments cannot be saved, so a resumable run does what a resumed one has to.
+            fresh = int(key_of(seed, index)[0] >> 1)
+            loop = loop._replace(runs=tuple(stream.start(fresh) for stream in streams))
+        loop = advance(learner, actions, streams, reward_scale, loop, stretches[index])
+        loop.runs[0].check()
+        latest = history.networks[index] = jax.tree.map(np.array, loop.average)
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(latest)):
+            raise DivergedError("policy training diverged: its weights are no longer finite")
+        # Every checkpoint meets the same starts, so that luck does not choose between them.
+        history.tests[index] = play(testing, EpsilonGreedy(loop.average, 0.0, actions), test_seed)
+        history.steps[index] = np.sum(np.asarray(loop.steps_by_env))
+        history = history._replace(done=index + 1)
+        journal.keep(entry, storage.snapshot((loop._replace(runs=()), history)))
+        if learner.resumable:
+            journal.flush()
+
+    returns = np.array([each.returns for each in history.tests]).reshape(checkpoints, -1, domains)
     best = max(range(checkpoints), key=lambda index: (returns[index].mean(), index))
-    curve = LearningCurve(history.steps, returns.mean(1))
-    return Trained(history.networks[best], curve, loop.state, history.networks, history.tests)
+    curve, networks = LearningCurve(history.steps, returns.mean(1)), history.networks
+    return Trained(networks[best], curve, loop.state, networks, history.tests, loop.steps_by_env)
 
 
 def test_count(learner: Learner, domains: int) -> int:
@@ -167,7 +176,8 @@ def test_count(learner: Learner, domains: int) -> int:
     return domains * math.ceil(learner.test_episodes / domains)
 
 
-def _feature_count(extractor: FeatureExtractor, run: Run, contexts: PyTree) -> int:
+def _feature_count(stream: Stream, run: Run) -> int:
+    extractor, contexts = stream.extractor, stream.contexts
     example = jax.tree.map(lambda rows: np.asarray(rows)[0], (run.memory, run.step, contexts))
     return jax.eval_shape(type(extractor).__call__, extractor, *example)[1].shape[0]
 

@@ -1,6 +1,7 @@
 """Domains: the only way in which a method meets the world."""
 
 import os
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -12,6 +13,8 @@ from gymnasium import wrappers
 from shiftrl._errors import InputError, SimulatorError
 from shiftrl.data.collection import Predicts, transitions
 from shiftrl.data.dynamics import CompiledEnv, Dynamics
+from shiftrl.data.inference import interface_of
+from shiftrl.data.intervals import at_one_interval
 from shiftrl.data.logs import is_log, read_log, read_logs
 from shiftrl.data.spaces import Interface, Shape
 from shiftrl.data.trajectories import Trajectories
@@ -25,6 +28,8 @@ _TRANSPARENT_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.P
 
 class Domain(ABC):
     """A source of transitions that counts what is drawn and hides its true parameters."""
+
+    interface: Interface
 
     def __init__(self, budget: int | None) -> None:
         self.budget = budget
@@ -81,12 +86,14 @@ class SimulatedDomain(Domain):
 
     def adopt(self, interface: Interface, owner: str) -> None:
         """Read observations in the order, and by the names, of `owner`'s `interface`."""
-        if not interface.matches(self.interface):
+        if (adopted := interface.within(self.interface)) is None:
             raise InputError(
                 f"the spaces do not match: {owner} has {interface}, "
                 f"but {repr(self.name) if self.name else 'the environment'} has {self.interface}"
             )
-        self.interface = interface.seeing(self.observation_shape)
+        if adopted.actions != self.interface.actions:
+            self._dynamics = None  # Compiled code takes actions in its own range.
+        self.interface = adopted
 
     @property
     def observation_shape(self) -> Shape:
@@ -173,7 +180,20 @@ def as_sources(sources: Mapping[str, DomainLike]) -> dict[str, Domain]:
         except InputError as error:
             raise InputError(f"domain {name!r}: {error}") from error
         domains[str(name)].name = str(name)
+    logged = {name: one._log for name, one in domains.items() if isinstance(one, LoggedDomain)}
+    if len(logged) < len(domains):
+        return domains
+    even, notes = at_one_interval(logged)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    domains = {name: LoggedDomain(log) for name, log in even.items()}
+    leading(domains).interface = interface_of(even)
     return domains
+
+
+def leading(domains: Mapping[str, Domain]) -> Domain:
+    """The source whose interface is that of all: the first simulator, or else the first log."""
+    return next(iter((simulated(domains) or domains).values()))
 
 
 def check_domain_count(domains: Mapping[str, object]) -> None:
@@ -188,18 +208,13 @@ def check_domain_count(domains: Mapping[str, object]) -> None:
 def simulated(domains: Mapping[str, Domain]) -> dict[str, SimulatedDomain]:
     """Those of `domains` that a policy can train in. They must share their spaces."""
     found = {name: one for name, one in domains.items() if isinstance(one, SimulatedDomain)}
-    if not found:
-        raise InputError(
-            "a policy needs at least one environment to train in; "
-            "to learn what changed from logs alone, use shiftrl.explain"
-        )
-    first_name, first = next(iter(found.items()))
     for name, domain in found.items():
         if domain.borrowed:
             raise InputError(
                 f"domain {name!r} is one environment, but training needs many copies; pass a "
                 "function that makes it, such as `lambda: gymnasium.make(...)`"
             )
+        first_name, first = next(iter(found.items()))
         domain.adopt(first.interface, repr(first_name))
     return found
 

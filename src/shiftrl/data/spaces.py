@@ -41,13 +41,15 @@ def is_image(shape: Shape, dtype: Any) -> bool:
 class Vectors:
     """Observations that flatten to one vector of named states.
 
-    `own_names` are those that the environment gives them, and `names` may be the user's.
+    `own_names` are those that the environment gives them, and `names` may be the user's. `dtype`
+    is that of the observations, or wide enough for all their parts.
     """
 
     parts: tuple[tuple[Path, Shape], ...]
     names: tuple[str, ...]
     own_names: tuple[str, ...]
     categories: Categories
+    dtype: str = field(default="float32", compare=False)
 
     @property
     def shape(self) -> Shape:
@@ -139,6 +141,10 @@ class DiscreteActions:
         ranges = zip(self.starts, self.sizes, strict=True)
         return tuple(tuple(range(start, start + size)) for start, size in ranges)
 
+    @property
+    def bounds(self) -> np.ndarray:
+        return np.array([self.starts, np.add(self.starts, self.sizes) - 1])
+
     def encode(self, actions: Any) -> np.ndarray:
         choices = np.asarray(actions).reshape(len(actions), -1)
         if choices.shape[1] == len(self.sizes):
@@ -195,6 +201,10 @@ class ContinuousActions:
     def categories(self) -> Categories:
         return ((),) * self.count
 
+    @property
+    def bounds(self) -> np.ndarray:
+        return np.array([self.low, self.high])
+
     def encode(self, actions: Any) -> np.ndarray:
         flat = np.asarray(actions).reshape(len(actions), -1)
         if flat.shape[1] != self.count:
@@ -226,10 +236,14 @@ Actions = DiscreteActions | ContinuousActions
 @stored("interface")
 @dataclass(frozen=True)
 class Interface:
-    """What an agent sees and what it can do. The domains of one family match in it."""
+    """What an agent sees and what it can do. The domains of one family match in it.
+
+    An interface that was read off logs names their action columns in `logged`.
+    """
 
     observations: Observations
     actions: Actions
+    logged: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
     def of(cls, env: gymnasium.Env) -> "Interface":
@@ -253,12 +267,25 @@ class Interface:
             raise InputError(f"state_names needs {len(layout.names)} different names, got {names}")
         return replace(self, observations=replace(layout, names=tuple(map(str, names))))
 
-    def matches(self, other: "Interface") -> bool:
-        """Whether the two are the same, but for the size of frames and the order of keys."""
+    def within(self, other: "Interface") -> "Interface | None":
+        """This interface as it meets an environment's `other`; None if they do not match.
+
+        The size of frames and the order of keys may differ. Logs need not have used every action.
+        """
         mine, theirs = self.observations, other.observations
-        if isinstance(mine, Vectors) and isinstance(theirs, Vectors):
-            return self.actions == other.actions and _by_part(mine) == _by_part(theirs)
-        return self.seeing(theirs.shape) == other
+        if not (isinstance(mine, Vectors) and isinstance(theirs, Vectors)):
+            return other if self.seeing(theirs.shape) == other else None
+        if self.actions == other.actions and _by_part(mine) == _by_part(theirs):
+            return self
+        # Order is all there is to go by, unless a name stands elsewhere on the other side.
+        pairs = zip(mine.own_names, theirs.own_names, strict=False)
+        moved = any(name != same and name in theirs.own_names for name, same in pairs)
+        if not self.logged or moved or mine.shape != theirs.shape:
+            return None
+        if not _holds(other.actions, self.actions):
+            return None
+        actions = replace(self.actions, shape=other.actions.shape, dtype=other.actions.dtype)
+        return Interface(replace(theirs, names=mine.names), actions, self.logged)
 
     def __str__(self) -> str:
         return f"{self.observations} and {self.actions}"
@@ -299,7 +326,8 @@ def read_observation_space(space: spaces.Space, names: Sequence[str] | None = No
     ranges = [each if len(each) <= MAX_CATEGORIES else range(0) for each in ranges]
     if sum(map(len, ranges)) > 2 * MAX_CATEGORIES:
         ranges = [range(0)] * len(own)
-    return Vectors(parts, tuple(own), tuple(own), tuple(map(tuple, ranges)))
+    dtype = np.result_type(*(leaf.dtype for leaf in leaves.values()))
+    return Vectors(parts, tuple(own), tuple(own), tuple(map(tuple, ranges)), str(dtype))
 
 
 def read_action_space(space: spaces.Space) -> Actions:
@@ -350,6 +378,16 @@ def _ranges(space: Any) -> list[range]:
     sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
     pairs = zip(np.ravel(space.start).tolist(), np.ravel(sizes).tolist(), strict=True)
     return [range(start, start + size) for start, size in pairs]
+
+
+def _holds(outer: Actions, inner: Actions) -> bool:
+    if len(outer.categories) != len(inner.categories):
+        return False
+    if isinstance(outer, DiscreteActions) and isinstance(inner, ContinuousActions):
+        return False
+    (least, most), (low, high) = outer.bounds, inner.bounds
+    rounding = 1e-5 * (most - least)
+    return bool(np.all((low >= least - rounding) & (high <= most + rounding)))
 
 
 def _by_part(layout: Vectors) -> dict[Path, tuple[Shape, list[str]]]:

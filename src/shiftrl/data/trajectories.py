@@ -120,6 +120,18 @@ class Trajectories:
         return self.state_names or default_names(self.observations.shape[1])
 
     @property
+    def flat_actions(self) -> np.ndarray:
+        """The actions with one row of numbers for each transition."""
+        return self.actions.reshape(len(self), int(np.prod(self.actions.shape[1:])))
+
+    @property
+    def action_labels(self) -> tuple[str, ...]:
+        """The actions' names: those given, or else action, or action_0, action_1, ..."""
+        width = self.flat_actions.shape[1]
+        numbered = tuple(f"action_{index}" for index in range(width))
+        return self.action_names or (("action",) if width == 1 else numbered)
+
+    @property
     def episode_starts(self) -> np.ndarray:
         """Whether each row begins a run of consecutive transitions."""
         ended = self.terminations | self.truncations | ~self.has_next

@@ -1,58 +1,39 @@
 """AdaRL (Huang, Feng, Lu, Magliacane and Zhang, ICLR 2022)."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import final
+from typing import ClassVar, final
 
-import equinox as eqx
 import numpy as np
-from jaxtyping import Float, PyTree
+from jaxtyping import PyTree
 
 from shiftrl._compilation import single_precision
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
 from shiftrl.control.checkpoints import remembered
 from shiftrl.control.learner import Learner
-from shiftrl.control.policy import Policy
-from shiftrl.data.domain import Domain, DomainLike, simulated
+from shiftrl.data.domain import Domain, DomainLike, SimulatedDomain, simulated
 from shiftrl.data.trajectories import Trajectories
-from shiftrl.methods.conditioned import ConditionedPolicy
+from shiftrl.methods.adapted import AdaptedPolicy, TrackingFeatures
+from shiftrl.methods.conditioned import ConditionedPolicy, Coverage
 from shiftrl.methods.conditioning import Conditioning, in_slots
 from shiftrl.methods.dataset import Dataset, draw, gather
 from shiftrl.methods.exploration import rehearse
 from shiftrl.methods.method import Method
+from shiftrl.methods.offline import learn_in_model
 from shiftrl.methods.trainer import Stage, Trainer
+from shiftrl.methods.trying import try_out
 from shiftrl.model.explanation import Explanation
 from shiftrl.model.model import Model, fit_model
-from shiftrl.model.verdict import Verdict, read_domain
-from shiftrl.perception.features import Context, StateFeatures
+from shiftrl.model.units import Estimate, Parameter, in_units
+from shiftrl.model.verdict import Criteria, Reading, Verdict, read_domain
+from shiftrl.perception.features import Context
 from shiftrl.perception.observed import ObservedStates
 
 REMEMBERED_ROWS = 4000
 SETBACK = 0.25
 """The share of its gain over random actions by which the policy may trail the warm-up's."""
-
-
-@final
-@stored("adapted-policy")
-class AdaptedPolicy(Policy):
-    """A policy for one domain, with the estimate that it rests on and whether to trust it.
-
-    `change_factors` is θ on the axes of the agent's explanation, and `uncertainty` its standard
-    error. `expected_return` is a 90% interval for the mean return of 30 episodes there.
-    `value_at_risk` is how far its lower end lies below what the right θ would earn.
-    """
-
-    change_factors: Float[np.ndarray, " factors"]
-    uncertainty: Float[np.ndarray, " factors"]
-    expected_return: tuple[float, float]
-    value_at_risk: float
-    verdict_name: str = eqx.field(static=True)
-    reason: str = eqx.field(static=True)
-
-    @property
-    def verdict(self) -> Verdict:
-        return Verdict(self.verdict_name)
 
 
 @final
@@ -65,6 +46,8 @@ class AdaRL(Method):
     is the number of imagined steps for each real one, in domains around the sources. The model is
     an ensemble of so many `members`.
     """
+
+    learns_from_logs: ClassVar[bool] = True
 
     learner: Learner | None = None
     masks: bool = True
@@ -79,15 +62,33 @@ class AdaRL(Method):
         self._require_fitted()
         return self.policies[-1].model.explanation
 
+    def in_units(
+        self, target: Estimate, known: Mapping[str, Mapping[str, float]]
+    ) -> dict[str, Parameter]:
+        """The parameters of a policy's domain, or of a belief's, from `known[parameter][source]`.
+
+        They are read off the change factors afterwards, and never reach a policy.
+        """
+        return in_units(self.explanation, target, known)
+
     def _fit(self, sources: dict[str, Domain]) -> None:
         # Perception: random play gives the states, their window, and rough change factors.
         dataset = gather(sources, self.perception, self.seed)
+        if not simulated(sources):
+            self.policies = [self._learn_from_logs(dataset)]
+            return
         sketch = {name: in_slots(factors) for name, factors in dataset.sketch.items()}
 
         # A first policy reaches the states that random play does not.
         trainer = Trainer(simulated(sources), self.learner, self.steps, self.seed)
         first = trainer.warm_up(dataset, Conditioning(dataset.extractor(), sketch))
         self.policies = [self._learn(trainer, first, dataset)]
+
+    def _learn_from_logs(self, dataset: Dataset) -> ConditionedPolicy:
+        settings = self.learner, self.steps, self.seed
+        policy, self.curve = learn_in_model(self._model(dataset), dataset, *settings)
+        self.remembered = _sample(dataset)
+        return policy
 
     def _learn(self, trainer: Trainer, first: Stage, dataset: Dataset) -> ConditionedPolicy:
         # The model: mechanisms, their graph, and the change factors.
@@ -107,9 +108,11 @@ class AdaRL(Method):
 
         # Its trials on the sources, from which each target's verdict and expected return follow.
         model = model.allowing_for(rehearse(dataset, trainer.domains, last.conditioning, self.seed))
-        policy = ConditionedPolicy.of(model, dataset, trainer, last)
+        coverage = Coverage.of(last.conditioning.covered(list(trainer.domains)))
+        trials = try_out(dataset, trainer, last, coverage)
         self.curve, self.remembered = last.curve, _sample(dataset)
-        return policy
+        trained = last.conditioning.extractor, last.best.network, coverage, dataset.reward_scale
+        return ConditionedPolicy(model, *trained, last.best.discount, trials, Criteria())
 
     def _model(self, dataset: Dataset) -> Model:
         return remembered(
@@ -125,13 +128,30 @@ class AdaRL(Method):
         )
 
     @single_precision
-    def adapt(self, target: DomainLike) -> AdaptedPolicy:
+    def adapt(self, target: DomainLike | None = None) -> AdaptedPolicy:
         """Estimate the target's change factors from its log, or from 50 random steps in it.
 
-        Nothing is trained, and the agent does not change.
+        With no `target`, the policy works them out as it acts. Nothing is trained, and the agent
+        does not change.
         """
+        if target is None:
+            return self._unadapted()
         domain = self._as_target(target)
         return self._adapt(domain).seeing(domain.observation_shape)
+
+    def _unadapted(self) -> AdaptedPolicy:
+        found, policy = self.explanation, self.policies[-1]
+        perception = policy.extractor.perception
+        if not isinstance(perception, ObservedStates):
+            raise InputError("a policy for images needs the target's frames; pass them to `adapt`")
+        # The sources' mean may be no machine at all, as between the gains −1 and 1.
+        central = found.change_factors[policy.model.nearest_source(found.factor_table.mean(0))]
+        reason = (
+            "Nothing has been seen of this domain yet. The policy works it out as it acts; "
+            "`policy.belief(state)` gives the verdict from then on."
+        )
+        reading = Reading(central, np.ones_like(central), Verdict.UNCERTAIN, reason)
+        return self._policy(policy, reading, reading, perception.origin, unseen=True)
 
     def _adapt(self, target: Domain) -> AdaptedPolicy:
         data = draw(target, self.interface, self.seed)
@@ -157,10 +177,24 @@ class AdaRL(Method):
         nearest = latest.model.nearest_source(reading.change_factors)
         policy = next(each for each in self.policies if nearest in each.model.explanation.domains)
         own = reading if policy is latest else read_domain(policy.model, states, policy.criteria)
-        judged = policy.judge(replace(own, verdict=reading.verdict, reason=reading.reason))
+        own = replace(own, verdict=reading.verdict, reason=reading.reason)
+        return self._policy(policy, own, reading, observation_factors)
+
+    def _policy(
+        self,
+        policy: ConditionedPolicy,
+        own: Reading,
+        reading: Reading,
+        observation_factors: PyTree,
+        unseen: bool = False,
+    ) -> AdaptedPolicy:
+        """`policy` at its `own` reading. `reading` is on the axes of the agent's explanation."""
+        judged, view = policy.judge(own, unseen=unseen), policy.extractor
+        # A version-1 policy keeps to the fixed θ that it has always had.
+        moving = isinstance(view.perception, ObservedStates) and (unseen or bool(policy.trials))
         return AdaptedPolicy(
             interface=self.interface,
-            view=policy.extractor,
+            view=TrackingFeatures.of(policy, self.interface.actions, own) if moving else view,
             context=Context(observation_factors, judged.slots),
             network=policy.network,
             change_factors=reading.change_factors,
@@ -169,6 +203,7 @@ class AdaRL(Method):
             value_at_risk=judged.value_at_risk,
             verdict_name=judged.reading.verdict.value,
             reason=judged.reading.reason,
+            source=policy if moving else None,
         )
 
     @single_precision
@@ -188,6 +223,8 @@ class AdaRL(Method):
         domain = self._as_target(target)
         if name in self.explanation.domains:
             raise InputError(f"the agent already has a source named {name!r}")
+        if not isinstance(domain, SimulatedDomain):
+            raise InputError("`extend` needs an environment to train in; with a log, fit again")
         domain.name, latest = name, self.policies[-1]
         domains, perception = simulated({name: domain}), latest.extractor.perception
         trainer = Trainer(domains, self.learner, steps or self.steps, self.seed, latest.discount)
@@ -197,9 +234,9 @@ class AdaRL(Method):
             start = self._adapted(dataset.states[name], factors)
             states = self.remembered | dataset.states
             dataset = replace(dataset, states=states, reward_scale=latest.reward_scale)
-            assert isinstance(start.view, StateFeatures)
+            extractor = getattr(start.view, "states", start.view)
             conditioning = Conditioning(
-                start.view, dict.fromkeys(states, start.context.change_factors)
+                extractor, dict.fromkeys(states, start.context.change_factors)
             )
             first = trainer.warm_up(dataset, conditioning, start.network)
             self.policies = [*self.policies, self._learn(trainer, first, dataset)]

@@ -4,14 +4,20 @@ from dataclasses import dataclass, replace
 from typing import Any, final
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from shiftrl.control.features import FeatureExtractor, Step
 from shiftrl.control.streams import CompiledStream
 from shiftrl.methods.dataset import Dataset
-from shiftrl.model.imagination import ImaginedDomains, between_neighbours, imagined_factors
+from shiftrl.model.imagination import (
+    ImaginedDomains,
+    Starts,
+    State,
+    Tape,
+    between_neighbours,
+    imagined_factors,
+)
 from shiftrl.model.model import Model
 from shiftrl.perception.features import Context, StateFeatures
 
@@ -22,6 +28,7 @@ DRAWS = 64
 IMAGINED_DOMAINS = 512
 IMAGINED_STARTS = 8192
 IMAGINED_HORIZON = 64
+LONGEST_IMAGINED = 3000
 
 Slots = Float[np.ndarray, "*batch slots"]
 
@@ -66,26 +73,8 @@ class Conditioning:
         if not (envs and model.can_imagine and axes.minimal.any()):
             return cls(extractor, factors, error, blended=True)
 
-        rng, windows = np.random.default_rng(0), np.concatenate(list(dataset.windows.values()))
-        states = windows[:, : len(model.layout.states)]
-        margin = 0.1 * np.ptp(states, axis=0) * ~model.layout.window.discrete
-        imagined = imagined_factors(model.explanation.factor_table, axes, IMAGINED_DOMAINS)
-        # Episodes begin as real ones do. Training also starts them anywhere, from the second half.
-        starts = [
-            rng.choice(each, IMAGINED_STARTS // 2) for each in (dataset.first_windows(), windows)
-        ]
-        dynamics: Any = ImaginedDomains(
-            layout=model.layout,
-            mechanisms=model.fit.mechanisms,
-            factors=jnp.asarray(axes.raw(imagined)),
-            labels=jnp.asarray(in_slots(axes.for_policy(imagined))),
-            starts=jnp.asarray(np.concatenate(starts)),
-            bounds=jnp.asarray([states.min(0) - margin, states.max(0) + margin]),
-            actions=dataset.interface.actions,
-        )
-        return cls(
-            extractor, factors, error, imagined=_stream(dynamics, extractor, envs, IMAGINED_HORIZON)
-        )
+        stream = imagined_stream(imagine(model, dataset), extractor, envs, IMAGINED_HORIZON)
+        return cls(extractor, factors, error, imagined=stream)
 
     def contexts(self, dataset: Dataset, names: list[str]) -> Context:
         """Each named source's own θ."""
@@ -116,14 +105,14 @@ class Conditioning:
 
     def whole_episodes(self, count: int, horizon: int) -> CompiledStream:
         """Imagined episodes that begin, and last, as real ones do."""
-        firsts = np.tile(self._dynamics.starts[: IMAGINED_STARTS // 2], (2, 1))
+        firsts = self._dynamics.starts.take(np.arange(IMAGINED_STARTS) % (IMAGINED_STARTS // 2))
         dynamics = replace(self._dynamics, starts=firsts, most_doubt=np.inf)
-        return _stream(dynamics, self.extractor, count, horizon)
+        return imagined_stream(dynamics, self.extractor, count, horizon)
 
     def features(self, dataset: Dataset) -> Float[np.ndarray, "rows features"]:
         """A sample of what the network reads."""
         blocks = []
-        for name, windows in dataset.windows.items():
+        for name, (windows, _) in dataset.windows.items():
             own = windows[:: 1 + len(windows) // 2000, : len(self.extractor.centre)]
             states = (own - self.extractor.centre) * self.extractor.gain
             blocks.append(np.hstack([states, np.tile(self.change_factors[name], (len(states), 1))]))
@@ -163,9 +152,37 @@ class _Labelled(FeatureExtractor):
         return None, self.real.features(step.observation, step.observation[-FACTOR_SLOTS:])
 
 
-def _stream(
-    dynamics: ImaginedDomains, extractor: StateFeatures, envs: int, horizon: int
+def imagine(model: Model, dataset: Dataset) -> ImaginedDomains:
+    """The model as an environment, in domains among and around the sources."""
+    axes, rng = model.calibration.axes, np.random.default_rng(0)
+    anywhere = Starts.joined(dataset.windows.values())
+    firsts = Starts.joined(
+        dataset.first_windows(log[log.episode_starts]) for log in dataset.numbered.values()
+    )
+    states = anywhere.windows[:, : len(model.layout.states)]
+    margin = 0.1 * np.ptp(states, axis=0) * ~model.layout.window.discrete
+    imagined = imagined_factors(model.explanation.factor_table, axes, IMAGINED_DOMAINS)
+    return ImaginedDomains(
+        layout=model.layout,
+        mechanisms=model.fit.mechanisms,
+        factors=axes.raw(imagined),
+        labels=in_slots(axes.for_policy(imagined)),
+        # Episodes begin as real ones do. Training also starts them anywhere, from the second half.
+        starts=Starts.joined(each.draw(IMAGINED_STARTS // 2, rng) for each in (firsts, anywhere)),
+        tape=Tape.of(list(dataset.states.values()), model.exogenous),
+        bounds=np.array([states.min(0) - margin, states.max(0) + margin]),
+        actions=dataset.interface.actions,
+    )
+
+
+def imagined_stream(
+    dynamics: ImaginedDomains,
+    extractor: StateFeatures,
+    envs: int,
+    horizon: int,
+    firsts: State | None = None,
 ) -> CompiledStream:
+    """Episodes in the model, from `firsts` if they are given."""
     horizons, no_action = np.full(envs, horizon, np.int32), dynamics.actions.blank(envs)
-    stream = CompiledStream(dynamics, _Labelled(extractor), None, horizons, no_action, shared=True)
+    stream = CompiledStream(dynamics, _Labelled(extractor), None, horizons, no_action, True, firsts)
     return jax.device_put(stream)

@@ -18,11 +18,12 @@ from shiftrl.control.checkpoints import remembered
 from shiftrl.control.episodes import Episodes, record
 from shiftrl.control.features import RawFeatures
 from shiftrl.control.learner import RewardScale
-from shiftrl.data.domain import Domain, SimulatedDomain, simulated
+from shiftrl.data.domain import Domain, SimulatedDomain, leading, simulated
 from shiftrl.data.logs.alignment import aligned
 from shiftrl.data.spaces import Categories, Interface, Vectors
 from shiftrl.data.trajectories import Trajectories
-from shiftrl.model.history import choose_window
+from shiftrl.model.history import FREE_RUNNING, ONE_STEP, choose_window, stepping_inputs
+from shiftrl.model.imagination import Starts
 from shiftrl.model.layout import Layout
 from shiftrl.model.model import sketch_factors
 from shiftrl.model.window import Window
@@ -58,23 +59,28 @@ class Dataset:
         return Layout.of([log.thinned(each) for log in self.states.values()], self.window, None)
 
     @cached_property
-    def windows(self) -> dict[str, Float[np.ndarray, "rows columns"]]:
+    def numbered(self) -> dict[str, Trajectories]:
+        """The sources with no glitches. In place of its time, each row has its place in all."""
+        ends = np.cumsum([len(log) for log in self.states.values()])
+        return {
+            name: self.layout.without_glitches(replace(log, times=np.arange(end - len(log), end)))
+            for (name, log), end in zip(self.states.items(), ends, strict=True)
+        }
+
+    @cached_property
+    def windows(self) -> dict[str, Starts]:
         """A sample of each source's full windows."""
         found = {}
-        for name, log in self.states.items():
+        for name, log in self.numbered.items():
             sample = log.thinned(max(SCALING_ROWS // len(self.states), 500))
-            before, _, full = self.window.over(self.layout.without_glitches(sample))
-            found[name] = before[full | ~full.any()]
+            before, _, full = self.window.over(sample)
+            found[name] = Starts(before, sample.times).take(full | ~full.any())
         return found
 
-    def first_windows(self) -> Float[np.ndarray, "rows columns"]:
-        """The windows with which episodes began."""
-        logs = self.states.values()
-        states = np.concatenate([log.observations[log.episode_starts] for log in logs], dtype=float)
-        low, high = self.layout.plausible[:, : states.shape[1]]
-        actions = self.interface.actions
-        plausible = np.all((low <= states) & (states <= high), axis=1)
-        return self.window.begin(states[plausible], actions.in_units(actions.blank(1))[0])
+    def first_windows(self, firsts: Trajectories) -> Starts:
+        """The windows with which episodes begin at these `numbered` rows."""
+        idle = self.interface.actions.in_units(self.interface.actions.blank(1))[0]
+        return Starts(self.window.begin(firsts.observations.astype(float), idle), firsts.times)
 
     def extractor(self, visible: np.ndarray | bool = True) -> StateFeatures:
         """Features in the scale of the data, which show only the `visible` states."""
@@ -83,7 +89,7 @@ class Dataset:
             # An image encoder has a history of its own.
             window = replace(window, state_lags=0, action_lags=0)
         shown = np.append(visible & np.ones(len(window.states), bool), [True] * len(window.actions))
-        columns = np.concatenate(list(self.windows.values()))[:, : window.size]
+        columns = Starts.joined(self.windows.values()).windows[:, : window.size]
         varies = np.ptp(columns, axis=0) > 0
         varies[window.flags] = True
         gain = varies * shown[window.owners[: window.size]] / layout.cause_scale[: window.size]
@@ -137,15 +143,17 @@ def _gather(
     window: Window | None,
 ) -> Dataset:
     environments = simulated(sources)
-    first = next(iter(environments.values()))
-    interface, played = first.interface, _random_play(environments, seed)
+    interface, played = leading(sources).interface, _random_play(environments, seed)
     data = {
         name: played[name] if name in played else draw(domain, interface, seed)
         for name, domain in sources.items()
     }
     for name, log in data.items():
         if log.rewards is None:
-            raise InputError(f"the log {name!r} has no rewards, which a source needs")
+            raise InputError(
+                f"the log {name!r} has no rewards, which a source needs; with the option `reward`, "
+                "name their column or give a formula such as '-abs(level - setpoint)'"
+            )
 
     perception: Perception
     if isinstance(learner, Perception):
@@ -153,7 +161,7 @@ def _gather(
     elif learner is None and isinstance(interface.observations, Vectors):
         perception = ObservedStates.of(interface.observations, data.values())
     else:
-        with closing(first._make()) as env:
+        with closing(next(iter(environments.values()))._make()) as env:
             logs = {name: replace(log, action_space=env.action_space) for name, log in data.items()}
         perception = (learner or MiSSVAE()).fit(logs, seed)
     factors = {name: perception.calibrate(log) for name, log in data.items()}
@@ -171,16 +179,30 @@ def _gather(
         if isinstance(perception, ObservedStates) and isinstance(interface.observations, Vectors):
             categories = interface.observations.categories
         rng = np.random.default_rng(seed)
-        table, free = choose_window(states, rng, Window(categories, interface.actions.categories))
-        window, sketch = table.layout.window, sketch_factors(table, free, rng)
-    rewards = np.concatenate([np.asarray(log.rewards) for log in played.values()])
-    terminations = np.concatenate([log.terminations for log in played.values()])
+        plain = Window(categories, interface.actions.categories)
+        table, free = choose_window(states, rng, plain, ONE_STEP if played else FREE_RUNNING)
+        window = table.layout.window
+        if played:
+            sketch = sketch_factors(table, free, rng)
+        else:
+            inputs = (
+                *np.array(perception.names)[table.layout.external],
+                *stepping_inputs(table, free),
+            )
+            states = {
+                name: replace(log, input_names=tuple(map(str, inputs)))
+                for name, log in states.items()
+            }
+    rewards = np.concatenate([np.asarray(log.rewards) for log in (played or data).values()])
+    terminations = np.concatenate([log.terminations for log in (played or data).values()])
     scale = RewardScale.of(rewards, terminations)
     return Dataset(interface, perception, factors, states, scale, window, sketch)
 
 
 def _random_play(domains: Mapping[str, SimulatedDomain], seed: int) -> dict[str, Trajectories]:
     """Large frames allow few steps, which then go to few environments so that each gets far."""
+    if not domains:
+        return {}
     largest = max(np.prod(domain.observation_shape) for domain in domains.values())
     affordable = max(MAX_RANDOM_BYTES / (2 * largest), 500 * len(domains))
     steps_each = min(max(RANDOM_STEPS, 1000 * len(domains)), affordable) / len(domains)

@@ -23,6 +23,7 @@ from shiftrl.data.domain import (
     SimulatedDomain,
     as_domain,
     as_sources,
+    leading,
     simulated,
 )
 from shiftrl.data.spaces import Interface
@@ -40,6 +41,9 @@ class Method(ABC):
     trains_on_target: ClassVar[bool] = False
     """Whether this is a yardstick that ignores the sources and the target's budget."""
 
+    learns_from_logs: ClassVar[bool] = False
+    """Whether it can do without a simulator."""
+
     seed: int = 0
     steps: int | None = None
     perception: PerceptionLearner | None = None
@@ -54,7 +58,7 @@ class Method(ABC):
         state_names: Sequence[str] | None = None,
         resume: str | os.PathLike[str] | None = None,
     ) -> Self:
-        """Learn from named domains: functions that make an environment, or logs beside them.
+        """Learn from named domains: functions that make an environment, or logs.
 
         `state_names` replace the environments' own. An error or an interrupt names a folder with
         the work so far. Given that as `resume`, the same call goes on from its last checkpoint.
@@ -64,7 +68,12 @@ class Method(ABC):
         if self.steps is not None and self.steps < 1:
             raise InputError(f"steps must be at least 1, got {self.steps}")
         domains = as_sources(sources)
-        first = next(iter(simulated(domains).values()))
+        if not (self.learns_from_logs or simulated(domains)):
+            raise InputError(
+                f"{type(self).__name__} needs at least one environment to train in; "
+                "AdaRL can learn from logs alone"
+            )
+        first = leading(domains)
         if state_names is not None:
             first.interface = first.interface.named(state_names)
         with self._resumable(f"fit to {list(domains)} with {first.interface}", resume):

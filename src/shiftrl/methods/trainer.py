@@ -28,7 +28,7 @@ from shiftrl.control.streams import charge, open_stream
 from shiftrl.control.training import LearningCurve, Trained, test_count, train
 from shiftrl.data.domain import SimulatedDomain
 from shiftrl.data.spaces import ContinuousActions
-from shiftrl.methods.conditioning import Conditioning, Redrawn
+from shiftrl.methods.conditioning import LONGEST_IMAGINED, Conditioning, Redrawn
 from shiftrl.methods.dataset import Dataset
 from shiftrl.methods.exploration import explore
 
@@ -48,7 +48,6 @@ RELAPSE = 0.1
 
 RECORDED_SHARE = 0.08
 IMAGINED_TESTS = 128
-LONGEST_IMAGINED = 3000
 
 
 class Candidate(NamedTuple):

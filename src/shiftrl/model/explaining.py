@@ -18,7 +18,6 @@ from shiftrl.model.changes import Findings
 from shiftrl.model.discovery import Structure
 from shiftrl.model.explanation import Explanation
 from shiftrl.model.history import choose_window
-from shiftrl.model.layout import action_names
 from shiftrl.model.model import FALSE_ALARM_RATE, describe, find_structure, model_of
 from shiftrl.model.segments import find_timeline
 from shiftrl.model.suspects import find_suspects
@@ -82,9 +81,9 @@ def _as_causes(log: Trajectories, inputs: tuple[str, ...]) -> Trajectories:
         log,
         observations=log.observations[:, ~moved],
         next_observations=log.next_observations[:, ~moved],
-        actions=np.hstack([log.actions.reshape(len(log), -1), log.observations[:, moved]]),
+        actions=np.hstack([log.flat_actions, log.observations[:, moved]]),
         state_names=tuple(np.array(log.names)[~moved].tolist()),
-        action_names=(*action_names(log), *np.array(log.names)[moved].tolist()),
+        action_names=(*log.action_labels, *np.array(log.names)[moved].tolist()),
         input_names=(),
         observation_space=None,
     )

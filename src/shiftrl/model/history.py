@@ -7,13 +7,14 @@ wrong. Both tell the domains apart, so the past is not taken in merely because i
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.fitting import Fit, descend
-from shiftrl.model.table import MAX_CELLS, Table, check_domains
+from shiftrl.model.table import MAX_CELLS, TRAINING, Table, check_domains
 from shiftrl.model.window import Window
 
 STATE_LAGS = (0, 1, 2, 3, 4, 6, 8)
@@ -21,8 +22,17 @@ ACTION_LAGS = (0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32)
 MOST_COLUMNS = 256
 """Of the past signals, and again of the past actions."""
 
-LEAST_GAIN = 0.1
-"""In nats per row: the past must take a tenth off some effect's error."""
+
+class Demand(NamedTuple):
+    """The past must gain an effect `least` nats a row, and the window gives it a `share` of them."""
+
+    least: float
+    share: float
+
+
+ONE_STEP = Demand(0.1, 0.5)
+FREE_RUNNING = Demand(0.02, 0.9)
+"""For a model that stands in for a simulator, where small errors add up over many steps."""
 
 EXACT = 0.04
 """An error of this share of an effect's spread is the network's own."""
@@ -33,7 +43,10 @@ ROWS, ROWS_EACH = 32_000, 500
 
 
 def choose_window(
-    data: Mapping[str, Trajectories], rng: np.random.Generator, plain: Window | None = None
+    data: Mapping[str, Trajectories],
+    rng: np.random.Generator,
+    plain: Window | None = None,
+    demand: Demand = ONE_STEP,
 ) -> tuple[Table, Fit]:
     """A table under the window that `data` call for, and a rough fit to it with no graph."""
     check_domains(data)
@@ -47,10 +60,27 @@ def choose_window(
     for remaining in reversed(range(ROUNDS)):
         table = Table.of(data, window, most_rows=rows)
         free = descend(Fit.free(table, rng), table, rng, steps=STEPS)
-        if not remaining or (longer := _longer(table, free, wide)) == window:
+        if not remaining or (longer := _longer(table, free, wide, demand)) == window:
             break
         window = longer
     return table, free
+
+
+def stepping_inputs(table: Table, free: Fit) -> tuple[str, ...]:
+    """The signals that act like a setpoint: they hold still, and jump far with no warning."""
+    layout, rows = table.layout, table.rows.take(np.flatnonzero(table.part != TRAINING))
+    mean, noise, _ = free.assess(rows)
+    found = []
+    for index in np.flatnonzero(layout.persistent & ~layout.momentum & ~layout.external):
+        known, scale = rows.present[:, index], layout.effect_scale[index]
+        still = np.median(rows.effects[known, index])
+        moves = np.abs(rows.effects[known, index] - still)
+        warning = (np.abs(mean[index] - still) + noise[index])[known]
+        if 0 < (jumps := moves > 1e-3).mean() < 0.2:
+            far = np.median(moves[jumps]) * scale > layout.cause_scale[index] / 4
+            if far and np.median(warning[jumps]) < 2 * np.median(warning[~jumps]):
+                found.append(layout.states[index])
+    return tuple(found)
 
 
 def _longest(data: Mapping[str, Trajectories], window: Window) -> Window:
@@ -68,8 +98,8 @@ def _longest(data: Mapping[str, Trajectories], window: Window) -> Window:
     )
 
 
-def _longer(table: Table, free: Fit, wide: Table) -> Window:
-    """The shortest window that gives each effect half of what it can gain from the past."""
+def _longer(table: Table, free: Fit, wide: Table, demand: Demand) -> Window:
+    """The shortest window that gives each effect its share of what it can gain from the past."""
     window, longest = table.layout.window, wide.layout.window
     candidates = [
         replace(window, state_lags=states, action_lags=actions)
@@ -86,7 +116,7 @@ def _longer(table: Table, free: Fit, wide: Table) -> Window:
     errors = table.rows.present[:, :-1] * (table.rows.effects[:, :-1] - means)
     # Hidden state shows on most steps. On a few, as at a wall, the networks are merely rough.
     limit = np.quantile(np.abs(errors), 0.75, axis=0)
-    full = wide.rows.present[:, 0]
+    full = wide.rows.present[:, :-2].any(1)
     costs = np.zeros((len(candidates), errors.shape[1]))
     for domain in range(len(table.domains)):
         rows = full & (table.domain_of_row == domain)
@@ -94,8 +124,8 @@ def _longer(table: Table, free: Fit, wide: Table) -> Window:
         costs += _costs(given, wide.rows.causes[0][rows], errors[rows].clip(-limit, limit), reads)
 
     gains = (costs[0] - costs) / max(full.sum(), 1)
-    gains = gains[:, gains.max(0) > LEAST_GAIN]
-    enough = np.flatnonzero(np.all(gains >= gains.max(0) / 2, axis=1))
+    gains = gains[:, gains.max(0) > demand.least]
+    enough = np.flatnonzero(np.all(gains >= demand.share * gains.max(0), axis=1))
     if len(enough) == 0:
         return candidates[gains.sum(1).argmax()]
     return candidates[min(enough, key=lambda index: (reads[index].sum(), -gains[index].sum()))]

@@ -4,18 +4,20 @@ A network that has only seen the sources' change factors can collapse on any oth
 carries over far better, so the policy also trains on what it predicts.
 """
 
-from typing import NamedTuple, final
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import pdist, squareform
 
 from shiftrl.data.dynamics import Dynamics
 from shiftrl.data.spaces import Actions
+from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.calibration import Axes
 from shiftrl.model.layout import Layout
 from shiftrl.model.mechanisms import Mechanisms
@@ -25,11 +27,48 @@ REACH = 2.0
 
 
 class State(NamedTuple):
-    """`doubt` is how far apart the ensemble's members put the last step, in usual steps."""
+    """`row` is the place on the tape, and `doubt` how far apart the members put the last step."""
 
-    window: Float[Array, " columns"]
-    domain: Array
-    doubt: Array
+    window: Any
+    row: Any
+    domain: Any
+    doubt: Any
+
+
+class Starts(NamedTuple):
+    """Real windows, and the row of the logs that each is from."""
+
+    windows: Float[Any, "starts columns"]
+    rows: Int[Any, " starts"]
+
+    def take(self, chosen: np.ndarray) -> "Starts":
+        return Starts(self.windows[chosen].astype(np.float32), self.rows[chosen].astype(np.int32))
+
+    def draw(self, count: int, rng: np.random.Generator) -> "Starts":
+        return self.take(rng.integers(len(self.rows), size=count))
+
+    @staticmethod
+    def joined(parts: Iterable["Starts"]) -> "Starts":
+        return Starts(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+@final
+class Tape(eqx.Module):
+    """The logged `values` of the states in `columns`. `onward` leads from a row to the next."""
+
+    columns: tuple[int, ...] = eqx.field(static=True)
+    values: Float[Any, "rows columns"]
+    onward: Int[Any, " rows"]
+
+    @classmethod
+    def of(cls, logs: Sequence[Trajectories], states: Bool[np.ndarray, " states"]) -> "Tape":
+        """Where a run ends, its last values hold."""
+        values = np.concatenate([log.observations[:, states] for log in logs], dtype=np.float32)
+        goes_on = ~np.roll(np.concatenate([log.episode_starts for log in logs]), -1)
+        onward = np.arange(len(values), dtype=np.int32) + goes_on
+        # With nothing to replay, one size lets all fits share a compiled program.
+        kept = slice(None if states.any() else 1)
+        return cls(tuple(np.flatnonzero(states).tolist()), values[kept], onward[kept])
 
 
 def imagined_factors(
@@ -92,21 +131,24 @@ class ImaginedDomains(Dynamics):
 
     It observes the window followed by that domain's row of `labels`. It is cut short where the
     members disagree by more than `most_doubt`, as at a contact that the data do not pin down.
+    Each unit of doubt costs `penalty` in reward (Yu et al., 2020).
     """
 
     layout: Layout
     mechanisms: Mechanisms
     factors: Float[Array, "domains blocks factors"]
     labels: Float[Array, "domains slots"]
-    starts: Float[Array, "starts columns"]
+    starts: Starts
+    tape: Tape
     bounds: Float[Array, "2 states"]
     actions: Actions = eqx.field(static=True)
     most_doubt: float = 0.5
+    penalty: float = 0.0
 
     def reset(self, key: PRNGKeyArray) -> State:
-        sizes = jnp.array([len(self.starts), len(self.factors)])
+        sizes = jnp.array([len(self.starts.rows), len(self.factors)])
         start, domain = (jax.random.uniform(key, (2,)) * sizes).astype(int)
-        return State(self.starts[start], domain, jnp.zeros(()))
+        return State(self.starts.windows[start], self.starts.rows[start], domain, jnp.zeros(()))
 
     def step(self, key: PRNGKeyArray, state: State, action: Array) -> tuple[State, Array, Array]:
         layout, command = self.layout, self.actions.in_units(action)
@@ -124,6 +166,8 @@ class ImaginedDomains(Dynamics):
         # The expected reward teaches the same policy as a sample of it, with less noise.
         effects = jnp.append(means.mean(0) + chance.at[-1].set(0), 0)
         reached, reward = layout.outcome(state.window, effects)
+        row = self.tape.onward[state.row]
+        reached = reached.at[np.array(self.tape.columns, int)].set(self.tape.values[row])
         reached = jnp.where(layout.window.discrete, reached.round(), reached).clip(*self.bounds)
         window = layout.window.advance(state.window, command, reached)
 
@@ -132,7 +176,9 @@ class ImaginedDomains(Dynamics):
         terminated = (draws[-1] < jax.nn.sigmoid(logit)) & self.mechanisms.masks.inputs[-1].any()
         if layout.ending_reward is not None:
             reward = jnp.where(terminated, layout.ending_reward.mean(), reward)
-        return State(window, state.domain, means.std(0).max()), reward, terminated
+        doubt = means.std(0).at[np.array(self.tape.columns, int)].set(0).max()
+        reward -= self.penalty * doubt
+        return State(window, row, state.domain, doubt), reward, terminated
 
     def truncates(self, state: State) -> Array:
         return state.doubt > self.most_doubt

@@ -57,7 +57,7 @@ class Layout(eqx.Module):
     a change in its last move. A reward that equals `unpaid` counts as absent, so that its
     mechanism says how large a sparse reward is and not when it comes. So does a reward within
     `ending_reward` on a terminal step, since termination's mechanism foretells it. Rows with a
-    reading beyond `plausible` are glitches.
+    reading beyond `plausible` are glitches. An `external` state is an input, and never an effect.
     """
 
     states: tuple[str, ...] = eqx.field(static=True)
@@ -73,6 +73,7 @@ class Layout(eqx.Module):
     effect_scale: Float[np.ndarray, " effects"]
     unpaid: float | None
     ending_reward: Float[np.ndarray, " 2"] | None
+    external: Bool[np.ndarray, " states"]
 
     @classmethod
     def of(cls, logs: Sequence[Trajectories], window: Window, unpaid: float | None) -> "Layout":
@@ -80,7 +81,7 @@ class Layout(eqx.Module):
         logs = [_without_glitches(log, plausible) for log in logs]
         befores, afters, fulls = zip(*map(window.over, logs), strict=True)
         before, after, full = map(np.concatenate, (befores, afters, fulls))
-        actions = np.concatenate([log.actions.reshape(len(log), -1) for log in logs])
+        actions = np.concatenate([log.flat_actions for log in logs])
         known = full & np.concatenate([log.has_next for log in logs])
         if not known.any():
             raise InputError("no row has a next state: every episode is a single row")
@@ -105,7 +106,7 @@ class Layout(eqx.Module):
         cause_centre[window.flags], cause_scale[window.flags] = 0.0, 1.0
         return cls(
             states=logs[0].names,
-            actions=action_names(logs[0]),
+            actions=logs[0].action_labels,
             window=window,
             ends_on_next_state=all(log.has_next[log.terminations].all() for log in logs),
             plausible=plausible,
@@ -117,6 +118,7 @@ class Layout(eqx.Module):
             effect_scale=np.append(scale, [spread, 1.0]),
             unpaid=unpaid,
             ending_reward=ending_reward,
+            external=np.isin(logs[0].names, [name for log in logs for name in log.input_names]),
         )
 
     @property
@@ -139,22 +141,22 @@ class Layout(eqx.Module):
     def outcome(self, window: Vector, predicted: Vector) -> tuple[Vector, Any]:
         """The next states and the reward that standardised effects stand for."""
         effects = predicted * self.effect_scale + self.effect_centre
-        return effects[..., :-2] + self._extrapolated(window), effects[..., -2]
+        return effects[..., :-2] + self.extrapolated(window), effects[..., -2]
 
     def without_glitches(self, data: Trajectories) -> Trajectories:
         return _without_glitches(data, self.plausible)
 
     def rows(self, data: Trajectories, domain: int = 0) -> Rows:
-        actions = data.actions.reshape(len(data), -1)
+        actions = data.flat_actions
         before, after, full = self.window.over(data)
         ending = after if self.ends_on_next_state else before
         causes = np.stack([self.inputs(window, actions) for window in (before, ending)], dtype="f")
 
         rewards = np.zeros(len(data)) if data.rewards is None else data.rewards
-        moves = data.next_observations - self._extrapolated(before)
+        moves = data.next_observations - self.extrapolated(before)
         effects = np.column_stack([moves, rewards, data.terminations])
         present = np.ones(effects.shape, bool)
-        present[:, :-2] = (full & data.has_next)[:, None]
+        present[:, :-2] = (full & data.has_next)[:, None] & ~self.external
         present[:, -2] = full & _is_paid(
             rewards, data.terminations, self.unpaid, self.ending_reward
         )
@@ -164,15 +166,9 @@ class Layout(eqx.Module):
         domains = np.full((2, len(data)), domain, np.int32)
         return Rows(causes, domains, effects.clip(-LARGEST, LARGEST).astype("f"), present)
 
-    def _extrapolated(self, window: Vector) -> Vector:
+    def extrapolated(self, window: Vector) -> Vector:
         states = window[..., : len(self.states)]
         return self.persistent * states + self.momentum * self.window.last_move(window)
-
-
-def action_names(log: Trajectories) -> tuple[str, ...]:
-    width = log.actions.size // len(log)
-    default = ("action",) if width == 1 else tuple(f"action_{index}" for index in range(width))
-    return log.action_names or default
 
 
 def _robust_scale(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -185,7 +181,7 @@ def _robust_scale(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _readings(data: Trajectories, states: np.ndarray) -> np.ndarray:
     rewards = np.zeros(len(data)) if data.rewards is None else data.rewards
-    return np.column_stack([states, data.actions.reshape(len(data), -1), rewards])
+    return np.column_stack([states, data.flat_actions, rewards])
 
 
 def _plausible(logs: Sequence[Trajectories]) -> Float[np.ndarray, "2 causes+1"]:

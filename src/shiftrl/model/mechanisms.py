@@ -128,7 +128,8 @@ class Mechanisms(eqx.Module):
     def __call__(self, causes: Causes, factors: Factors) -> tuple[PerRow, PerRow]:
         """The ensemble's mean and standard deviation. The members' disagreement adds to it."""
         means, noises = self.members(causes, factors)
-        return means.mean(0), jnp.sqrt(jnp.mean(noises**2, 0) + means.var(0))
+        mean = means.mean(0)
+        return mean, jnp.sqrt(jnp.mean(noises**2 + (means - mean) ** 2, 0))
 
     def causes_in(self, rows: Rows) -> Causes:
         return jnp.where(self.binary[:, None, None], rows.causes[1], rows.causes[0])

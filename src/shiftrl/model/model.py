@@ -69,6 +69,15 @@ class Model:
         needed = np.isin(self.layout.states, self.explanation.needed_states)
         return needed | ~needed.any()
 
+    @property
+    def exogenous(self) -> Bool[np.ndarray, " states"]:
+        """The inputs, and the unchanged states that no action reaches. Imagination replays them."""
+        found, parents = self.explanation, self.explanation.parents
+        apart = set(found.states) - found.changed
+        while reached := {state for state in apart if not apart.issuperset(parents[state])}:
+            apart -= reached
+        return np.isin(found.states, list(apart))
+
     def allowing_for(self, logs: Sequence[Trajectories]) -> "Model":
         """This model, taking its misfit on more `logs` of the sources as usual too."""
         windows = (self.layout.rows(log[:WINDOW]) for log in logs if len(log))
@@ -206,7 +215,7 @@ def describe(
         domains=table.domains,
         states=layout.states,
         actions=layout.actions,
-        effects=(*layout.states, *compress(layout.effects[-2:], logged)),
+        effects=tuple(compress(layout.effects, (*~layout.external, *logged))),
         parents={
             effect: tuple(causes[reads].tolist()) + _own_past(layout, effect, reads)
             for effect, reads in zip(layout.effects, parents, strict=True)
@@ -225,7 +234,7 @@ def describe(
 
 def _own_past(layout: Layout, effect: str, reads: Bool[np.ndarray, " causes"]) -> tuple[str, ...]:
     """A state that is predicted as a change depends on its past, whatever its network reads."""
-    if effect not in layout.states:
+    if effect not in compress(layout.states, ~layout.external):
         return ()
     index = layout.states.index(effect)
     return (effect,) if layout.persistent[index] and not reads[index] else ()

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Int
 from shiftrl._errors import InputError
 from shiftrl.data.spaces import MAX_STATES
 from shiftrl.data.trajectories import Trajectories
-from shiftrl.model.layout import REWARD, TERMINATED, Layout, Rows, action_names
+from shiftrl.model.layout import REWARD, TERMINATED, Layout, Rows
 from shiftrl.model.window import Window
 
 MIN_TRANSITIONS = 20
@@ -110,12 +110,12 @@ def check_domains(data: Mapping[str, Trajectories]) -> None:
                 f"the domains' states do not match: {first_name!r} has {list(first.names)}, "
                 f"but {name!r} has {list(log.names)}"
             )
-        if log.actions.size // len(log) != first.actions.size // len(first):
+        if log.flat_actions.shape[1] != first.flat_actions.shape[1]:
             raise InputError(
                 f"the domains' actions do not match: {first_name!r} has shape "
                 f"{first.actions.shape[1:]}, but {name!r} has {log.actions.shape[1:]}"
             )
     if len(first.names) > MAX_STATES:
         raise InputError(f"the data hold {len(first.names)} states; the limit is {MAX_STATES}")
-    if taken := {REWARD, TERMINATED, *action_names(first)} & set(first.names):
+    if taken := {REWARD, TERMINATED, *first.action_labels} & set(first.names):
         raise InputError(f"a state may not be named {taken.pop()!r}")

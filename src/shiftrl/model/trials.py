@@ -1,7 +1,7 @@
 """What a policy earned on its sources, and from that what to expect of it in a new domain."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import numpy as np
 from jaxtyping import Float
@@ -9,6 +9,9 @@ from scipy.optimize import isotonic_regression
 from scipy.spatial.distance import cdist
 
 from shiftrl._storage import stored
+from shiftrl.model.calibration import WINDOW
+
+DRAWS = 512
 
 Points = Float[np.ndarray, "points factors"]
 BySource = Float[np.ndarray, " sources"]
@@ -20,7 +23,8 @@ class Forecast(NamedTuple):
 
     `low` to `high` is the 90% interval for a measured mean, and `poor` a true mean that is passed
     nine times in ten. `error_cost` is the return lost to θ's error. `least_gain` is the gain over
-    random actions in the worst of the neighbouring sources.
+    random actions in the worst of the neighbouring sources. `logged` is what the logs' own
+    controller earned in those, if the trials were in the model.
     """
 
     mean: float
@@ -35,6 +39,28 @@ class Forecast(NamedTuple):
     gain_error: float
     ceiling: float
     survival: float
+    logged: float
+
+
+@final
+@stored("logged-trials")
+@dataclass(frozen=True)
+class Logged:
+    """What the logs say of trials that were played in the model, with no simulator.
+
+    Attributes:
+        returns: The mean return of the controller that wrote each source's log.
+        leads: What the policy earns above that, from the same starts and inputs.
+        lead_error: The standard error of the mean lead.
+        error: The standard deviation of the error that all the trials' returns share.
+        caveat: Why the model may be far further off than that, if it may.
+    """
+
+    returns: BySource
+    leads: BySource
+    lead_error: float
+    error: float
+    caveat: str | None
 
 
 @final
@@ -54,6 +80,8 @@ class Trials:
         improving: Whether training stopped while the returns still rose.
         brief: Whether it was cut to well under its usual length.
         imagined_returns: One episode in the model for each of `imagined_factors`, if any.
+        steps: The mean length of an episode.
+        logged: Given if all these episodes were played in the model.
         episodes: The interval is for the mean of this many.
         neighbours: The imagined episodes that are averaged around a θ.
         model_tolerance: How far they may miss the sources' returns, as a share of the gain over
@@ -76,6 +104,8 @@ class Trials:
     brief: bool
     imagined_factors: Points
     imagined_returns: Float[np.ndarray, " points"]
+    steps: int
+    logged: Logged | None = None
     episodes: int = 30
     neighbours: int = 32
     model_tolerance: float = 0.15
@@ -83,6 +113,10 @@ class Trials:
     wobble: float = 0.01
     nugget: float = 0.02
     outside_risk: float = 0.15
+
+    @property
+    def caveat(self) -> str | None:
+        return None if self.logged is None else self.logged.caveat
 
     @property
     def model_agrees(self) -> bool:
@@ -101,13 +135,32 @@ class Trials:
         return bool(leads.mean() > max(leads.std() / leads.size**0.5, gain / 50))
 
     def forecast(self, estimate: np.ndarray, error: np.ndarray, given: np.ndarray) -> Forecast:
-        """For a policy that is `given` a θ, in a domain whose own is `estimate` ± `error`.
+        """For a policy that is `given` a θ, in a domain whose own is `estimate` ± `error`."""
+        truths = estimate + error * np.random.default_rng(1).normal(size=(DRAWS, len(estimate)))
+        mistakes, nearest = np.linalg.norm(truths - given, axis=1), cdist([given], self.factors)
+        return self._forecast(truths, mistakes, nearest.min())
 
-        Each draw takes a true θ, reads the return there off the sources by kriging, takes off
+    def forecast_unseen(self, usual_error: np.ndarray, wait: int) -> Forecast:
+        """For a policy that works θ out as it acts, in any domain near a source.
+
+        After `wait` steps its error falls as the root of their number, to `usual_error` at 50.
+        """
+        rng, gaps = np.random.default_rng(1), np.sort(cdist(self.factors, self.factors))
+        own, other = (rng.integers(len(gaps), size=DRAWS) for _ in range(2))
+        way = self.factors[other] - self.factors[own]
+        moves = rng.random(DRAWS) * gaps[own, min(1, len(gaps) - 1)] / 2
+        way *= (moves / np.linalg.norm(way, axis=1).clip(1e-9))[:, None]
+        seen = (rng.random(DRAWS) * self.steps - wait).clip(1e-3)
+        errors = np.minimum(np.linalg.norm(usual_error) * np.sqrt(WINDOW / seen), 1)
+        return self._forecast(
+            self.factors[own] + way, errors * np.abs(rng.normal(size=DRAWS)), moves
+        )
+
+    def _forecast(self, truths: Points, mistakes: np.ndarray, to_source: Any) -> Forecast:
+        """Each draw takes a true θ, reads the return there off the sources by kriging, takes off
         what a θ so far wrong cost in the trials, and adds the chance of a few episodes.
         """
-        rng, draws, count = np.random.default_rng(0), 512, self.returns.shape[1]
-        truths = estimate + error * rng.normal(size=(draws, len(estimate)))
+        rng, draws, count = np.random.default_rng(0), len(truths), self.returns.shape[1]
         weights, spread = self._kriging(truths)
         near = weights.mean(0).clip(0) / weights.mean(0).clip(0).sum()
         means, variances = self.returns.mean(1), self.returns.var(1, ddof=1)
@@ -129,17 +182,17 @@ class Trials:
                 trend *= rng.random(draws) * gain / imagined_gain
         # Half of the draws meet a setback that the trials cannot rule out.
         unlucky = rng.random(draws) < 0.5
-        offsets = mistakes = np.linalg.norm(truths - given, axis=1)
+        offsets = mistakes
         if not self.model_agrees:
             # The policy may do no better than to take this domain for a source.
-            offsets = mistakes + unlucky * rng.random(draws) * cdist([given], self.factors).min()
+            offsets = mistakes + unlucky * rng.random(draws) * to_source
         outside = np.linalg.norm(
             truths - truths.clip(self.factors.min(0), self.factors.max(0)), axis=1
         )
         variance = spread * (
             self._roughness(residuals, variances / count) + (self.wobble * gain) ** 2
         )
-        variance += weights**2 @ variances / count
+        variance += weights**2 @ variances / count + (self.logged.error**2 if self.logged else 0)
         # Failures that the trials did not meet: rare ones, and those past the sources.
         failures = rng.beta(0.1, count / (near @ near), draws)
         failures += 2 * unlucky * self.outside_risk * outside * rng.exponential(size=draws)
@@ -166,6 +219,7 @@ class Trials:
             np.sqrt(near**2 @ (variances + self.random.var(1, ddof=1)) / count),
             near @ self.ceiling,
             near @ self.survival,
+            near @ self.logged.returns if self.logged else np.nan,
         )
         return Forecast(*map(float, figures))
 

@@ -14,9 +14,9 @@ from shiftrl.data.trajectories import Trajectories
 from shiftrl.model.calibration import misfit
 from shiftrl.model.estimation import MOST_ROWS, update
 from shiftrl.model.fitting import Fit
-from shiftrl.model.layout import Rows
+from shiftrl.model.layout import REWARD, Rows
 from shiftrl.model.model import Model
-from shiftrl.model.trials import Forecast, Trials
+from shiftrl.model.trials import Forecast, Logged, Trials
 
 
 class Verdict(StrEnum):
@@ -64,6 +64,11 @@ class Criteria:
     least_share: float = 0.5
     brief_gain: float = 3.0
 
+    def roughness(self, model: Model) -> Float[np.ndarray, " effects"]:
+        """The error that each effect is allowed in a new domain, beyond its noise."""
+        changes = model.fit.mechanisms.masks.factors.any(1)
+        return np.maximum(model.calibration.transfer_error, self.transfer_error * changes)
+
 
 @final
 @dataclass(frozen=True)
@@ -98,10 +103,6 @@ def read_domain(
 
     # An axis that hardly moves the mechanisms can neither be pinned down nor matter.
     doubt = axes.importance * axes.minimal * uncertainty
-    # The policy reads an axis by the root of its importance, and strays from its training as much.
-    # It does not read how blurred its states are, but has trained only on the sources' blur.
-    weight = np.sqrt(axes.importance) * (axes.minimal | model.blurred)
-    overshoot = weight * (np.abs(factors - nearest) - 2 * uncertainty)
     samples = f"{len(clean)} transition{'s' * (len(clean) != 1)}"
     misfits = partial(_misfitting, model, criteria, rows, belief.mean, axes.raw(nearest))
     if misfitting := misfits(blur):
@@ -120,13 +121,8 @@ def read_domain(
             f"and the sources span {np.ptp(sources[:, axis]):.2g}. Log for longer, in the "
             f"conditions where the sources differ in {' or '.join(model.explanation.changes)}."
         )
-    elif np.any(overshoot > criteria.range_tolerance):
-        verdict, axis = Verdict.EXTRAPOLATING, int(np.argmax(overshoot))
-        reason = (
-            f"The model fits, but {axes.names[axis]} is {factors[axis]:.2f}, outside the sources' "
-            f"{sources[:, axis].min():.2f} to {sources[:, axis].max():.2f}. Test the policy "
-            "before you rely on it, or add a source on that side."
-        )
+    elif outside := _outside_the_range(model, criteria, factors, uncertainty):
+        verdict, reason = Verdict.EXTRAPOLATING, outside
     elif np.any(blur) and misfits(0.0):
         verdict = Verdict.EXTRAPOLATING
         reason = (
@@ -141,35 +137,90 @@ def read_domain(
     return Reading(factors, uncertainty, verdict, reason)
 
 
+def read_run(
+    model: Model,
+    criteria: Criteria,
+    factors: np.ndarray,
+    uncertainty: np.ndarray,
+    checked: float,
+    missing: bool,
+    misfitting: np.ndarray,
+) -> Reading | None:
+    """The verdict of a running policy that has `checked` so many steps; None if it is too early.
+
+    A reading may be `missing` just now, and the effects numbered in `misfitting` do not fit.
+    """
+    axes, found = model.calibration.axes, partial(Reading, factors, uncertainty)
+    doubt = axes.importance * axes.minimal * uncertainty
+    if len(misfitting):
+        names = " and ".join(model.layout.effects[effect] for effect in misfitting)
+        return found(
+            Verdict.UNEXPLAINED,
+            f"No change factors fit the latest steps: the mechanism of {names} differs in a way "
+            "that no source showed. Check the machine, and that `action=` says what was applied.",
+        )
+    if missing:
+        return found(
+            Verdict.UNCERTAIN,
+            "A reading is missing or wild, so the policy acts on the last good one.",
+        )
+    if checked < criteria.fewest_transitions:
+        return None
+    if np.any(doubt > criteria.widest_error / 2):
+        name = axes.names[np.argmax(doubt)]
+        advice = " It shows in the reward, so pass `reward=`." * (
+            REWARD in model.explanation.changes
+        )
+        return found(Verdict.UNCERTAIN, f"The steps so far do not place {name}.{advice}")
+    if outside := _outside_the_range(model, criteria, factors, uncertainty):
+        return found(Verdict.EXTRAPOLATING, outside)
+    return found(
+        Verdict.INTERPOLATING,
+        "The model fits the latest steps, and the domain lies within the sources' range.",
+    )
+
+
+def _outside_the_range(
+    model: Model, criteria: Criteria, factors: np.ndarray, uncertainty: np.ndarray
+) -> str | None:
+    axes, sources = model.calibration.axes, model.explanation.factor_table
+    low, high = sources.min(0), sources.max(0)
+    # The policy reads an axis by the root of its importance, and strays from its training as much.
+    # It does not read how blurred its states are, but has trained only on the sources' blur.
+    weight = np.sqrt(axes.importance) * (axes.minimal | model.blurred)
+    overshoot = weight * (np.abs(factors - factors.clip(low, high)) - 2 * uncertainty)
+    if not np.any(overshoot > criteria.range_tolerance):
+        return None
+    axis = np.argmax(overshoot)
+    return (
+        f"The model fits, but {axes.names[axis]} is {factors[axis]:.2f}, outside the sources' "
+        f"{low[axis]:.2f} to {high[axis]:.2f}. Test the policy before you rely on it, or add a "
+        "source on that side."
+    )
+
+
 def judge_policy(
     reading: Reading, expected: Forecast, trials: Trials, criteria: Criteria
 ) -> Reading:
     """`reading`, or a graver finding from the policy's trials on the sources."""
     gain = expected.on_sources - expected.random
-    earns = (
-        f"In the nearest sources the policy earns {expected.on_sources:.4g}, "
-        f"and random actions {expected.random:.4g}"
-    )
-    train = "Fit with more `steps`, or with none so that training goes on while it improves"
-
-    def short_of(reference: float) -> bool:
-        return expected.least_gain < criteria.least_share * (reference - expected.random)
-
-    if gain <= 2 * expected.gain_error or not trials.beats_idling:
-        idling = f"holding one action earns {trials.idle.mean():.4g} over all the sources"
-        reason = (
-            f"{earns}; {idling}. It has learned nothing that shows. {train}; if that was so, check "
-            "that the actions can change the reward, and that exploring ever meets it."
+    if trials.logged is None:
+        earns = (
+            f"In the nearest sources the policy earns {expected.on_sources:.4g}, "
+            f"and random actions {expected.random:.4g}"
         )
-        return reading.but(Verdict.UNLEARNED, reason)
-    if expected.survival > expected.on_sources and short_of(expected.survival):
-        reason = f"{earns}, but its episodes end early: lasting would earn {expected.survival:.4g}."
-        return reading.but(Verdict.UNLEARNED, f"{reason} {train}.")
-    # The best return is unknown. A policy well under the ceiling must show that it has settled.
-    faint = trials.brief and gain < criteria.brief_gain * expected.random_spread
-    if short_of(expected.ceiling) and (trials.improving or faint):
-        why = "it was still improving fast" if trials.improving else "training was brief"
-        return reading.but(Verdict.UNLEARNED, f"{earns}. More may be possible, and {why}. {train}.")
+        finding = _shortfall(expected, trials, criteria, earns)
+    else:
+        earns = (
+            f"By the model, the policy earns {expected.on_sources:.4g} in the nearest sources over "
+            f"{trials.steps:,} steps, where the controller in their logs earned "
+            f"{expected.logged:.4g}"
+        )
+        finding = _beside_the_controller(trials.logged, earns)
+    if finding is not None:
+        if finding[0] == reading.verdict:
+            return replace(reading, reason=f"{finding[1]} {reading.reason}")
+        return reading.but(*finding)
     if reading.verdict != Verdict.INTERPOLATING:
         return reading
     if expected.error_cost > criteria.error_cost * gain:
@@ -187,6 +238,41 @@ def judge_policy(
     return replace(reading, reason=f"{reading.reason} {earns}.")
 
 
+def _shortfall(
+    expected: Forecast, trials: Trials, criteria: Criteria, earns: str
+) -> tuple[Verdict, str] | None:
+    """Why the policy has not learned enough in its simulators, if it has not."""
+    gain = expected.on_sources - expected.random
+    train = "Fit with more `steps`, or with none so that training goes on while it improves"
+
+    def short_of(reference: float) -> bool:
+        return expected.least_gain < criteria.least_share * (reference - expected.random)
+
+    if gain <= 2 * expected.gain_error or not trials.beats_idling:
+        idling = f"holding one action earns {trials.idle.mean():.4g} over all the sources"
+        reason = (
+            f"{earns}; {idling}. It has learned nothing that shows. {train}; if that was so, check "
+            "that the actions can change the reward, and that exploring ever meets it."
+        )
+        return Verdict.UNLEARNED, reason
+    if expected.survival > expected.on_sources and short_of(expected.survival):
+        reason = f"{earns}, but its episodes end early: lasting would earn {expected.survival:.4g}."
+        return Verdict.UNLEARNED, f"{reason} {train}."
+    # The best return is unknown. A policy well under the ceiling must show that it has settled.
+    faint = trials.brief and gain < criteria.brief_gain * expected.random_spread
+    if short_of(expected.ceiling) and (trials.improving or faint):
+        why = "it was still improving fast" if trials.improving else "training was brief"
+        return Verdict.UNLEARNED, f"{earns}. More may be possible, and {why}. {train}."
+    return None
+
+
+def _beside_the_controller(logged: Logged, earns: str) -> tuple[Verdict, str] | None:
+    if logged.leads.mean() <= 2 * logged.lead_error:
+        advice = logged.caveat or "Keep that controller, or log more varied actions and fit again."
+        return Verdict.UNLEARNED, f"{earns}. It is not clearly better. {advice}"
+    return None if logged.caveat is None else (Verdict.UNCERTAIN, logged.caveat)
+
+
 def _predicted(model: Model, rows: Rows, factors: np.ndarray) -> np.ndarray:
     return Fit(model.fit.mechanisms, factors[:, None].astype(np.float32)).assess(rows)
 
@@ -195,7 +281,7 @@ def _lack_of_evidence(
     model: Model, criteria: Criteria, rows: Rows, factors: np.ndarray, data: Trajectories
 ) -> str | None:
     """Why these rows would fit even if the domain had changed in a way that matters."""
-    layout, usable = model.layout, int(rows.present[:, 0].sum())
+    layout, usable = model.layout, int(rows.present[:, :-2].any(1).sum())
     if usable < criteria.fewest_transitions:
         return (
             f"Only {usable} of the transitions can be checked against the model. Log at least "
@@ -212,7 +298,7 @@ def _lack_of_evidence(
     other = rows._replace(causes=np.where(is_action, shuffled, rows.causes))
     (mean, noise, _), (moved, _, _) = (_predicted(model, each, factors) for each in (rows, other))
     shown = np.sum((rows.present.T * (moved - mean) / noise)[:-1] ** 2) >= criteria.action_evidence
-    taken = data.actions.reshape(len(data), -1).astype(float)
+    taken = data.flat_actions.astype(float)
     acting = model.fit.mechanisms.masks.inputs.any(0)
     read = np.isin(np.arange(taken.shape[1]) + len(layout.states), layout.cause_of_input[acting])
     constant = np.array(layout.actions)[(np.ptp(taken, axis=0) == 0) & (read | ~read.any())]
@@ -235,8 +321,7 @@ def _misfitting(
     """The effects that misfit by more than both chance and the held-out sources allow."""
     here, there = (_predicted(model, rows, each)[0] for each in (factors, nearest))
     # The model is rougher beyond the sources, in step with how far it has to reach.
-    changes = model.fit.mechanisms.masks.factors.any(1)
-    rough = np.maximum(model.calibration.transfer_error, criteria.transfer_error * changes)
+    rough = criteria.roughness(model)
     # A step is misread at both of its ends.
     rough[:-2] = np.hypot(rough[:-2], 2**0.5 * blur / model.layout.effect_scale[:-2])
     allowance = np.hypot(criteria.extrapolation_error * (here - there), rough[:, None])

@@ -43,7 +43,7 @@ class Window:
             layout = read_observation_space(first.observation_space)
             if isinstance(layout, Vectors) and layout.shape == first.observations.shape[1:]:
                 states = layout.categories
-        width = first.actions.size // len(first)
+        width = first.flat_actions.shape[1]
         values = np.unique(np.concatenate([log.actions.ravel() for log in logs]).astype(float))
         if width == 1 and len(values) <= MOST_GUESSED_CATEGORIES and not (values % 1).any():
             return cls(states, (tuple(map(int, values)),))
@@ -100,12 +100,12 @@ class Window:
         xp, signals = states.__array_namespace__(), len(self.states)
         edge = self.flags.stop + self.state_lags * signals
 
-        def pushed(newest: Vector, older: Vector) -> Vector:
-            return xp.concat([newest, older], axis=-1)[..., : older.shape[-1]]
-
-        moves = pushed(states - window[..., :signals], window[..., self.flags.stop : edge])
-        past = pushed(self._encoded(action), window[..., edge:])
-        return xp.concat([self.present(states), moves, past], axis=-1)
+        parts = [self.present(states)]
+        if self.state_lags:
+            parts += [states - window[..., :signals], window[..., self.flags.stop : edge - signals]]
+        if self.action_lags:
+            parts += [self._encoded(action), window[..., edge : self.size - len(self.acting)]]
+        return xp.concat(parts, axis=-1)
 
     def last_move(self, window: Vector) -> Vector | float:
         return window[..., self.flags.stop :][..., : len(self.states)] if self.state_lags else 0.0
@@ -115,7 +115,7 @@ class Window:
 
     def over(self, data: Trajectories) -> tuple[Vector, Vector, Bool[np.ndarray, " rows"]]:
         """The window before and after each row of a log, and whether the first is full."""
-        states, actions = data.observations.astype(float), data.actions.reshape(len(data), -1)
+        states, actions = data.observations.astype(float), data.flat_actions
         starts = data.episode_starts
         before = fresh = self.begin(states, actions.mean(0))
         for _ in range(self.length):
@@ -136,14 +136,18 @@ class Window:
     def present(self, states: Vector) -> Vector:
         """The columns that need no history."""
         signals, values = self._flags
+        if not len(signals):
+            return states
         return states.__array_namespace__().concat(
             [states, states[..., signals] == values], axis=-1
         )
 
     def _encoded(self, action: Vector) -> Vector:
         owners, values = self._action_columns
-        picked = action[..., owners]
-        return action.__array_namespace__().where(np.isnan(values), picked, picked == values)
+        if np.isnan(values).all():
+            return action
+        picked, xp = action[..., owners], action.__array_namespace__()
+        return xp.where(np.isnan(values), picked, picked == values)
 
 
 def _columns(values: list[tuple[float, ...]]) -> tuple[np.ndarray, np.ndarray]:

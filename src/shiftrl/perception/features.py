@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PyTree
 from shiftrl._storage import stored
 from shiftrl.control.features import FeatureExtractor, Step
 from shiftrl.data.spaces import Actions
-from shiftrl.model.window import Window
+from shiftrl.model.window import Vector, Window
 from shiftrl.perception.base import Perception
 
 
@@ -52,7 +52,9 @@ class StateFeatures(FeatureExtractor):
         window = jnp.where(step.first, fresh, moved)
         return (inner, window), self.features(window, context.change_factors)
 
-    def features(self, window: Array, change_factors: Array | np.ndarray) -> Array:
+    def features(self, window: Vector, change_factors: Vector) -> Vector:
         """`window` may be a longer one than this extractor's own."""
         standard = (window[..., : len(self.centre)] - self.centre) * self.gain
-        return jnp.concatenate([standard.clip(-self.limit, self.limit), change_factors], -1)
+        return window.__array_namespace__().concat(
+            [standard.clip(-self.limit, self.limit), change_factors], axis=-1
+        )

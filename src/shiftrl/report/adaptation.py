@@ -1,14 +1,15 @@
 """What `shiftrl adapt` says about a policy: in sentences, as plain values, and as a page."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, final
 
 from shiftrl.control.policy import Policy
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.experiments.text import counted
-from shiftrl.methods.adarl import AdaptedPolicy
+from shiftrl.methods.adapted import AdaptedPolicy
 from shiftrl.model.explanation import Explanation
+from shiftrl.model.units import Parameter
 from shiftrl.report.explanation import Estimate, add_explanation
 from shiftrl.report.logs import add_logs
 from shiftrl.report.page import Page
@@ -24,6 +25,7 @@ class Adaptation:
     explanation: Explanation | None
     policy: Policy
     notes: list[str]
+    parameters: dict[str, Parameter]
 
     def sentences(self) -> list[str]:
         policy = self.policy
@@ -42,7 +44,7 @@ class Adaptation:
                 f"In {self.name}, {factor} is {value:.2f} with a standard error of "
                 f"{errors[factor]:.2g}; {self._neighbours(factor, value)}."
             )
-        return [*lines, *self.notes]
+        return [*lines, *map(str, self.parameters.values()), *self.notes]
 
     def to_dict(self) -> dict[str, Any]:
         policy = self.policy
@@ -56,6 +58,7 @@ class Adaptation:
             "value_at_risk": policy.value_at_risk,
             "change_factors": self._by_factor(policy.change_factors),
             "uncertainty": self._by_factor(policy.uncertainty),
+            "parameters": {name: asdict(each) for name, each in self.parameters.items()},
         } | about
 
     def page(self) -> Page:

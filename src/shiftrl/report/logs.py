@@ -103,8 +103,6 @@ def draw_ranges(logs: Mapping[str, Trajectories]) -> Figure:
 
 
 def _columns(log: Trajectories) -> dict[str, np.ndarray]:
-    actions = log.actions.reshape(len(log), -1).T
-    numbered = ["action"] if len(actions) == 1 else [f"action_{n}" for n in range(len(actions))]
     columns = dict(zip(log.names, log.observations.T, strict=True))
-    columns |= zip(log.action_names or numbered, actions, strict=True)
+    columns |= zip(log.action_labels, log.flat_actions.T, strict=True)
     return columns if log.rewards is None else columns | {"reward": log.rewards}

@@ -18,11 +18,13 @@ def aligned(log: Trajectories, interface: Interface) -> tuple[Trajectories, list
             "the log's column 'action' (or 'action_*') is missing; if it has another name, "
             "give that with the option `action`"
         )
-    interface.actions.encode(log.actions)
-    notes, actions = [], log.action_names or ()
-    if len(actions) > 1 and any(key(name) != f"action_{n}" for n, name in enumerate(actions)):
+    notes, actions, taken = [], log.action_names or (), log.actions
+    if len(actions) > 1 and sorted(map(key, actions)) == sorted(map(key, interface.logged)):
+        taken = taken[:, [list(map(key, actions)).index(key(name)) for name in interface.logged]]
+    elif len(actions) > 1 and any(key(name) != f"action_{n}" for n, name in enumerate(actions)):
         notes.append(f"The action's numbers were taken in the order {quoted(actions)}.")
-    log = replace(log, action_names=None, input_names=(), times=None)
+    interface.actions.encode(taken)
+    log = replace(log, actions=taken, action_names=interface.logged or None, times=None)
     layout = interface.observations
     if not isinstance(layout, Vectors):
         layout.check_kind(log.observations)
@@ -31,7 +33,7 @@ def aligned(log: Trajectories, interface: Interface) -> tuple[Trajectories, list
         raise InputError(f"the log holds images, but the sources have {layout}")
 
     if set(log.names) == set(layout.own_names):
-        return replace(reordered(log, layout.own_names), state_names=layout.names), notes
+        return _renamed(reordered(log, layout.own_names), layout.names), notes
 
     columns, wanted = [key(name) for name in log.names], [key(name) for name in layout.names]
     unnamed = [names == default_names(len(names)) for names in (log.names, layout.names)]
@@ -57,7 +59,7 @@ def aligned(log: Trajectories, interface: Interface) -> tuple[Trajectories, list
             f"The agent's states have no names, so columns were taken in order: {pairs}. "
             "Give the environment `state_names` to have them matched by name."
         )
-    return replace(log, state_names=layout.names), notes
+    return _renamed(log, layout.names), notes
 
 
 def reordered(log: Trajectories, names: tuple[str, ...]) -> Trajectories:
@@ -73,3 +75,8 @@ def reordered(log: Trajectories, names: tuple[str, ...]) -> Trajectories:
     return replace(
         log, observations=seen, next_observations=reached, state_names=names, input_names=inputs
     )
+
+
+def _renamed(log: Trajectories, names: tuple[str, ...]) -> Trajectories:
+    inputs = [names[log.names.index(name)] for name in log.input_names]
+    return replace(log, state_names=names, input_names=tuple(inputs))

@@ -13,6 +13,7 @@ from shiftrl._progress import track
 from shiftrl.data.logs import datasets, files, tables
 from shiftrl.data.logs.alignment import reordered
 from shiftrl.data.logs.columns import Columns, key, natural_order, quoted
+from shiftrl.data.logs.formula import with_reward
 from shiftrl.data.logs.linking import Linked, link
 from shiftrl.data.logs.steps import read_steps
 from shiftrl.data.logs.tags import widened
@@ -49,7 +50,8 @@ def read_logs(
     The keywords `domain`, `episode`, `step`, `time`, `action`, `reward`, `terminated` and
     `truncated` name columns that are called something else. Every other numeric column is a
     state, unless `states` lists them or `ignore` leaves some out. `inputs` names those that act on
-    the machine, and `header` the columns of a file that has none.
+    the machine, and `header` the columns of a file that has none. `reward` may also be a formula
+    over the columns, such as "-abs(level - setpoint)".
     """
     reader = _Reader(Columns(**columns), encoding)
     logs = reader.logs
@@ -95,11 +97,11 @@ class _Reader:
         """`name` is the domain of every table that names none."""
         items = list(_items(source))
         if len(items) == 1 and _is_folder(items[0]):
-            items = _contents(items[0])
+            items = self._contents(items[0])
         named = [
             (part, name or default, str(part) if isinstance(part, Path) else default)
             for item, default in zip(items, _default_names(items), strict=True)
-            for part in _parts(item)
+            for part in self._parts(item)
         ]
         parts: dict[str, list[Trajectories]] = {}
         for part, default, place in track(named, "reading the logs"):
@@ -113,9 +115,36 @@ class _Reader:
             for name, some in parts.items()
         }
 
+    def _contents(self, folder: Path) -> list[Path]:
+        """A folder's tables. Where it has usual ones, others may be notes, and are passed over."""
+        found = sorted(folder.glob("[!.~]*"), key=lambda path: natural_order(path.name))
+        logs = [path for path in found if path.is_file() and files.suffix(path) in files.KINDS]
+        usual = [path for path in logs if files.suffix(path) not in (".txt", ".json")]
+        folders = [path for path in found if path.is_dir()]
+        if not (contents := usual or folders or logs):
+            raise InputError(
+                f"the folder {folder} holds no log: no file ends in {', '.join(files.KINDS)}"
+            )
+        if others := [path.name for path in logs + folders if path not in contents]:
+            self.logs.notes.append(
+                f"{folder}: passed over {len(others)} of its entries ({quoted(others)}); "
+                "to read one, give its own path."
+            )
+        return contents
+
+    def _parts(self, item: Any) -> list[Any]:
+        if not _is_folder(item):
+            return [item]
+        return [part for each in self._contents(item) for part in self._parts(each)]
+
     def _read_one(self, item: Any, place: str) -> Linked:
         def linked(table: tables.Table) -> Linked:
-            return link(read_steps(widened(table, self.columns), self.columns))
+            table, reward = widened(table, self.columns), self.columns.reward
+            if not reward or key(reward) in map(key, table.header):
+                return link(read_steps(table, self.columns))
+            found = link(read_steps(table, replace(self.columns, reward=None)))
+            paid = {name: with_reward(log, reward, place) for name, log in found.domains.items()}
+            return found._replace(domains=paid)
 
         if _is_frame(item):
             return linked(tables.of_frame(item, place))
@@ -175,22 +204,6 @@ def _items(source: Source) -> Iterator[Any]:
 
 def _is_folder(item: Any) -> bool:
     return isinstance(item, Path) and item.is_dir() and not datasets.names_dataset(item)
-
-
-def _contents(folder: Path) -> list[Path]:
-    """A folder's tables. Where it has usual ones, others may be notes, and are passed over."""
-    found = sorted(folder.glob("[!.~]*"), key=lambda path: natural_order(path.name))
-    logs = [path for path in found if path.is_file() and files.suffix(path) in files.KINDS]
-    usual = [path for path in logs if files.suffix(path) not in (".txt", ".json")]
-    if contents := usual or [path for path in found if path.is_dir()] or logs:
-        return contents
-    raise InputError(f"the folder {folder} holds no log: no file ends in {', '.join(files.KINDS)}")
-
-
-def _parts(item: Any) -> list[Any]:
-    if not _is_folder(item):
-        return [item]
-    return [part for each in _contents(item) for part in _parts(each)]
 
 
 def _default_names(items: list[Any]) -> list[str]:

@@ -1,0 +1,135 @@
+"""A policy as it runs: `running.py FOLDER [reversal|alarms|onnx]...`, on agents fitted to logs."""
+
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from fleets import FLEETS, SEEDS, fitted, summary
+
+CHANGE = 100
+
+
+class Changing(gymnasium.Wrapper):
+    """Gymnasium's own pendulum. From step `CHANGE`, its `after` settings hold."""
+
+    def __init__(self, gain, **after):
+        super().__init__(gymnasium.make("Pendulum-v1"))
+        self.before, self.after = {"gain": gain, "bias": 0.0, "gravity": 10.0, "drag": 0.0}, after
+
+    def reset(self, **options):
+        self.steps = 0
+        return super().reset(**options)
+
+    def step(self, action):
+        now, plant = self.before | (self.after if self.steps >= CHANGE else {}), self.unwrapped
+        plant.g, plant.max_torque, self.steps = now["gravity"], np.inf, self.steps + 1
+        seen, _, *rest = super().step(
+            now["gain"] * action + now["bias"] - now["drag"] * plant.state[1]
+        )
+        return seen, None, *rest
+
+
+def reversal(folder):
+    """The gain reverses in mid-episode. A fixed θ and a told one come from 1,000 target rows."""
+    name, shares = "pendulum-continuous", []
+    fleet = FLEETS[name]
+    for seed in SEEDS:
+        agent = fitted(name, seed, folder)
+        moving = agent.adapt(fleet.log(0.75, 1000, 99))
+        before, after = (
+            replace(policy, view=policy.view.states)
+            for policy in (moving, agent.adapt(fleet.log(-0.75, 1000, 99)))
+        )
+
+        def mean_return(first, second):
+            total = 0.0
+            for episode in range(30):
+                env, state = fleet.make(0.75), None
+                seen, _ = env.reset(seed=episode)
+                for step in range(2 * CHANGE):
+                    action, state = (first, second)[step >= CHANGE].predict(seen, state)
+                    seen, reward, *_ = env.step(action if step < CHANGE else -action)
+                    total += reward / 30
+            return total
+
+        pairs = (before, before), (moving, moving), (before, after)
+        fixed, tracked, told = (mean_return(*pair) for pair in pairs)
+        shares.append((tracked - fixed) / (told - fixed))
+        print(f"seed {seed}: fixed {fixed:.0f}, moving {tracked:.0f}, told {told:.0f}", flush=True)
+    print(f"reversal: of the way, {summary(shares)}")
+
+
+def alarms_in(policy, env, episodes):
+    """Whether the live verdict is `unexplained`, at each step of each episode."""
+    found = []
+    for episode in range(episodes):
+        (seen, _), state, reward, ended, alarms = env.reset(seed=episode), None, None, False, []
+        while not ended:
+            action, state = policy.predict(seen, state, reward=reward)
+            alarms.append(policy.belief(state).verdict == "unexplained")
+            seen, reward, _, ended, _ = env.step(action)
+        found.append(alarms)
+    return np.array(found)
+
+
+def alarms(folder):
+    """The steps until a change that no source had is `unexplained`, and false alarms."""
+    changes = {
+        "a torque of 0.5": {"bias": 0.5},
+        "gravity 15": {"gravity": 15.0},
+        "drag": {"drag": 0.5},
+    }
+    for seed in SEEDS:
+        policy = fitted("pendulum-continuous", seed, folder).adapt()
+        for label, after in (
+            changes | {"a reversed gain, which is known": {"gain": -0.75}}
+        ).items():
+            raised = alarms_in(policy, Changing(0.75, **after), 10)[:, CHANGE:]
+            delays = np.where(raised.any(1), raised.argmax(1), np.inf)
+            print(f"seed {seed}, {label}: unexplained after {np.sort(delays)} steps")
+        for name in ("pendulum-continuous", "pendulum", "moving-goal", "oven"):
+            fleet, policy = FLEETS[name], fitted(name, seed, folder).adapt()
+            raised = np.vstack([alarms_in(policy, fleet.make(each), 26) for each in fleet.targets])
+            count = np.sum(np.diff(raised.astype(int), prepend=0) > 0)
+            print(f"seed {seed}, {name}: {count} false alarms in {raised.size:,} steps", flush=True)
+
+
+def onnx(folder):
+    """The largest gap between ONNX's actions and Python's over 3 episodes, and a step's time."""
+    import onnxruntime
+
+    for name in ("oven", "pendulum", "pendulum-continuous", "moving-goal"):
+        fleet, gaps, times = FLEETS[name], [], []
+        for seed in SEEDS:
+            policy, file = fitted(name, seed, folder).adapt(), Path(folder, "policy.onnx")
+            policy.export(file)
+            session, env = onnxruntime.InferenceSession(file), fleet.make(fleet.targets[0])
+            for episode in range(3):
+                (seen, _), state, reward, ended = env.reset(seed=episode), None, 0.0, False
+                packed = np.zeros((1, session.get_inputs()[2].shape[1]), np.float32)
+                while not ended:
+                    action, state = policy.predict(seen, state, reward=reward)
+                    feed = {
+                        "observation": seen[None],
+                        "reward": np.float32([reward]),
+                        "state": packed,
+                    }
+                    exported, packed = session.run(None, feed)
+                    gaps.append(np.abs(exported[0] - action).max())
+                    seen, reward, _, ended, _ = env.step(action)
+            began = time.perf_counter()
+            for _ in range(2000):
+                session.run(None, feed)
+            times.append((time.perf_counter() - began) / 2000 * 1e6)
+        print(
+            f"{name}: a gap of {max(gaps):.1g}; {np.mean(times):.0f} µs a step, worst {max(times):.0f}"
+        )
+
+
+if __name__ == "__main__":
+    parts = {"reversal": reversal, "alarms": alarms, "onnx": onnx}
+    for part in sys.argv[2:] or parts:
+        parts[part](sys.argv[1])
