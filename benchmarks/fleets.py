@@ -18,7 +18,7 @@ SEEDS = (0, 1, 2)
 
 @dataclass(frozen=True)
 class Fleet:
-    """`make` takes a machine's settings. Without a `dither` for a PI controller, logs are random."""
+    """`make` takes a machine's settings. With no `dither` for a PI controller, logs are random."""
 
     make: Callable
     machines: tuple

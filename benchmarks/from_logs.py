@@ -69,9 +69,8 @@ def interval(folder):
                 policy = agent.adapt(fleet.log(target, 50, 100 + draw))
                 mean, (low, high) = fleet.score(policy, target, 100), policy.expected_return
                 rows.append((low <= mean <= high, (high - low) / abs(mean)))
-                print(
-                    f"  {name} {np.round(target, 3)}: {policy.verdict}, {mean:.0f} in {low:.0f} to {high:.0f}"
-                )
+                where = f"{name} {np.round(target, 3)}"
+                print(f"  {where}: {policy.verdict}, {mean:.0f} in {low:.0f} to {high:.0f}")
         held, widths = np.transpose(rows)
         print(
             f"seed {seed}: it holds in {held.sum():.0f} of {len(held)}, with a median width of "

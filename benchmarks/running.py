@@ -124,9 +124,7 @@ def onnx(folder):
             for _ in range(2000):
                 session.run(None, feed)
             times.append((time.perf_counter() - began) / 2000 * 1e6)
-        print(
-            f"{name}: a gap of {max(gaps):.1g}; {np.mean(times):.0f} µs a step, worst {max(times):.0f}"
-        )
+        print(f"{name}: a gap of {max(gaps):.1g}, at {np.round(times)} µs a step")
 
 
 if __name__ == "__main__":

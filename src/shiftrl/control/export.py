@@ -33,8 +33,8 @@ def as_onnx(
     from jax2onnx import to_onnx
 
     view = view.for_export()
-    blank, unpack = ravel_pytree((view.blank(), actions.blank(1)[0]))
-    blank = np.asarray(blank, np.float32)
+    flat, unpack = ravel_pytree((view.blank(), actions.blank(1)[0]))
+    blank = np.asarray(flat, np.float32)
 
     def step(observation: Array, reward: Array, state: Array) -> tuple[Array, Array]:
         first = state[0] == 0

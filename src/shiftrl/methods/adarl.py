@@ -28,7 +28,7 @@ from shiftrl.model.explanation import Explanation
 from shiftrl.model.model import Model, fit_model
 from shiftrl.model.units import Estimate, Parameter, in_units
 from shiftrl.model.verdict import Criteria, Reading, Verdict, read_domain
-from shiftrl.perception.features import Context
+from shiftrl.perception.features import Context, StateFeatures
 from shiftrl.perception.observed import ObservedStates
 
 REMEMBERED_ROWS = 4000
@@ -86,7 +86,9 @@ class AdaRL(Method):
 
     def _learn_from_logs(self, dataset: Dataset) -> ConditionedPolicy:
         settings = self.learner, self.steps, self.seed
-        policy, self.curve = learn_in_model(self._model(dataset), dataset, *settings)
+        policy, self.curve = learn_in_model(
+            self._model(dataset, free_running=True), dataset, *settings
+        )
         self.remembered = _sample(dataset)
         return policy
 
@@ -114,7 +116,7 @@ class AdaRL(Method):
         trained = last.conditioning.extractor, last.best.network, coverage, dataset.reward_scale
         return ConditionedPolicy(model, *trained, last.best.discount, trials, Criteria())
 
-    def _model(self, dataset: Dataset) -> Model:
+    def _model(self, dataset: Dataset, free_running: bool = False) -> Model:
         return remembered(
             lambda: fit_model(
                 dataset.states,
@@ -124,6 +126,7 @@ class AdaRL(Method):
                 kept=dataset.perception.colliding_states,
                 inferred=not isinstance(dataset.perception, ObservedStates),
                 members=self.members,
+                free_running=free_running,
             )
         )
 
@@ -234,7 +237,10 @@ class AdaRL(Method):
             start = self._adapted(dataset.states[name], factors)
             states = self.remembered | dataset.states
             dataset = replace(dataset, states=states, reward_scale=latest.reward_scale)
-            extractor = getattr(start.view, "states", start.view)
+            extractor = (
+                start.view.states if isinstance(start.view, TrackingFeatures) else start.view
+            )
+            assert isinstance(extractor, StateFeatures)
             conditioning = Conditioning(
                 extractor, dict.fromkeys(states, start.context.change_factors)
             )

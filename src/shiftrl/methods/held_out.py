@@ -15,7 +15,6 @@ from shiftrl.control.networks import Network
 from shiftrl.control.streams import CompiledStream
 from shiftrl.methods.conditioned import ConditionedPolicy
 from shiftrl.methods.conditioning import in_slots
-from shiftrl.methods.dataset import Dataset
 from shiftrl.model.fitting import Fit, descend
 from shiftrl.model.model import Model
 from shiftrl.model.table import TRAINING, Table
@@ -30,7 +29,7 @@ CLONING_STEPS = 1000
 
 
 def model_error(
-    policy: ConditionedPolicy, dataset: Dataset, table: Table, stream: CompiledStream
+    policy: ConditionedPolicy, table: Table, stream: CompiledStream
 ) -> tuple[float, float]:
     """What a step really earns above the model's word for it, and how uncertain that is.
 
@@ -41,7 +40,7 @@ def model_error(
     usable = (table.part != TRAINING) & table.rows.present[:, :-2].any(1)
     rows = rng.permutation(np.flatnonzero(usable))[:HELD_OUT_ROWS]
     domains = table.domain_of_row[rows]
-    places, gaps = _value_gaps(policy, dataset, table, rows)
+    places, gaps = _value_gaps(policy, table, rows)
     visited, sources = _visits(policy, stream, len(table.domains), rng)
     weights = np.zeros(len(rows))
     for source in np.unique(domains):
@@ -55,16 +54,11 @@ def model_error(
 
 
 def _value_gaps(
-    policy: ConditionedPolicy, dataset: Dataset, table: Table, chosen: np.ndarray
+    policy: ConditionedPolicy, table: Table, chosen: np.ndarray
 ) -> tuple[Float[np.ndarray, "rows columns"], Float[np.ndarray, " rows"]]:
     """Each row's place, and its reward and next value less those that the model foretells."""
     model, layout, rows = policy.model, policy.model.layout, table.rows.take(chosen)
-    logs, domains = list(dataset.states.values()), rows.domains[0]
-    offsets = np.cumsum([0, *map(len, logs)])[domains]
-    actions = np.concatenate([log.flat_actions for log in logs])[
-        offsets + table.transition_of_row[chosen]
-    ]
-    before = (rows.causes[0] * layout.cause_scale + layout.cause_centre)[:, : layout.window.size]
+    before, actions, domains = table.windows(chosen), table.actions[chosen], rows.domains[0]
     slots = in_slots(model.calibration.axes.for_policy(model.explanation.factor_table))[domains]
 
     def worth(effects: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -94,7 +88,8 @@ def _visits(
     policy: ConditionedPolicy, stream: CompiledStream, sources: int, rng: np.random.Generator
 ) -> tuple[Float[np.ndarray, "visits columns"], np.ndarray]:
     """A sample of the places in the first episodes of `stream`, and the source of each."""
-    actions = stream.dynamics.actions
+    actions = policy.extractor.actions
+    assert actions is not None
     run, greedy, rollouts = stream.start(0), EpsilonGreedy(policy.network, 0.0, actions), []
     for index in range(math.ceil(stream.horizons.max() / ROLLOUT)):
         run, rows = stream.rollout(run, greedy, key_of(index), ROLLOUT)

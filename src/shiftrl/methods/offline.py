@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -108,7 +108,7 @@ class Bench:
         firsts = State(*self.starts, np.arange(count), np.zeros(count))
         return imagined_stream(world, self.extractor, count, self.horizon, firsts)
 
-    def play(self, network: Network, epsilon: float = 0.0, **changes: object) -> Episodes:
+    def play(self, network: Network, epsilon: float = 0.0, **changes: Any) -> Episodes:
         behaviour = EpsilonGreedy(network, epsilon, self.world.actions)
         return play(replace(self, **changes).stream(), behaviour, 0)
 
@@ -194,9 +194,7 @@ def _try_out(policy: ConditionedPolicy, dataset: Dataset, bench: Bench, seed: in
         return values.reshape(-1, sources).T
 
     told, table = bench.play(network), Table.of(dataset.states, dataset.window)
-    bias, error = told.lengths.mean() * np.array(
-        model_error(policy, dataset, table, bench.stream())
-    )
+    bias, error = told.lengths.mean() * np.array(model_error(policy, table, bench.stream()))
     returns, wrong = by_source(told.returns + bias), policy.coverage.mistaken(bench.slots, rng)
     random = by_source(bench.play(network, epsilon=1.0).returns)
     anywhere = np.arange(len(bench.slots)) % IMAGINED_DOMAINS

@@ -165,9 +165,7 @@ def _descend(
 ) -> tuple[Weights, Array, optax.OptState]:
     def loss(free: tuple[Weights, Array], rows: Rows) -> Array:
         weights, factors = free
-        current = replace(mechanisms, weights=weights)
-        outputs = current.members(current.causes_in(rows), current.factors_in(rows, factors))
-        return current.losses(rows, *outputs, bias).mean((0, 2)).sum()
+        return replace(mechanisms, weights=weights).loss(rows, factors, bias)
 
     def step(carry: PyTree, index: Array) -> tuple[PyTree, None]:
         free, moments = carry

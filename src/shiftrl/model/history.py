@@ -24,14 +24,18 @@ MOST_COLUMNS = 256
 
 
 class Demand(NamedTuple):
-    """The past must gain an effect `least` nats a row, and the window gives it a `share` of them."""
+    """The past must gain an effect `least` nats a row, and a window gives it a `share` of that.
+
+    A window with any past at all has at least the `fewest` lags, of states and of actions.
+    """
 
     least: float
     share: float
+    fewest: tuple[int, int] = (0, 0)
 
 
 ONE_STEP = Demand(0.1, 0.5)
-FREE_RUNNING = Demand(0.02, 0.9)
+FREE_RUNNING = Demand(0.02, 0.9, (4, 8))
 """For a model that stands in for a simulator, where small errors add up over many steps."""
 
 EXACT = 0.04
@@ -62,7 +66,12 @@ def choose_window(
         free = descend(Fit.free(table, rng), table, rng, steps=STEPS)
         if not remaining or (longer := _longer(table, free, wide, demand)) == window:
             break
-        window = longer
+        lags, most = (
+            (longer.state_lags, longer.action_lags),
+            (longest.state_lags, longest.action_lags),
+        )
+        states, actions = np.maximum(lags, demand.fewest).clip(max=most).tolist()
+        window = replace(longer, state_lags=states, action_lags=actions)
     return table, free
 
 

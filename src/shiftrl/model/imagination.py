@@ -136,11 +136,11 @@ class ImaginedDomains(Dynamics):
 
     layout: Layout
     mechanisms: Mechanisms
-    factors: Float[Array, "domains blocks factors"]
-    labels: Float[Array, "domains slots"]
+    factors: Float[Any, "domains blocks factors"]
+    labels: Float[Any, "domains slots"]
     starts: Starts
     tape: Tape
-    bounds: Float[Array, "2 states"]
+    bounds: Float[Any, "2 states"]
     actions: Actions = eqx.field(static=True)
     most_doubt: float = 0.5
     penalty: float = 0.0

@@ -150,6 +150,11 @@ class Mechanisms(eqx.Module):
         binary = jax.nn.softplus(mean + bias) - observed * (mean + bias)
         return present * jnp.where(self.binary[:, None], binary, continuous)
 
+    def loss(self, rows: Rows, factors: Array, bias: float) -> Array:
+        """What training lowers: each member's own mean loss, summed over the effects."""
+        outputs = self.members(self.causes_in(rows), self.factors_in(rows, factors))
+        return self.losses(rows, *outputs, bias).mean((0, 2)).sum()
+
     def above_floor(self, noise: Noise) -> Noise:
         """The part of a mechanism's noise that the data show."""
         return (noise**2 - self.noise_floor**2).clip(0) ** 0.5

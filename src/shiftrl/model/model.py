@@ -25,6 +25,7 @@ from shiftrl.model.factors import (
     principal_factors,
 )
 from shiftrl.model.fitting import Fit
+from shiftrl.model.free_running import steadied
 from shiftrl.model.graph import needed_states
 from shiftrl.model.layout import Layout
 from shiftrl.model.mechanisms import NOISE_FLOOR
@@ -102,16 +103,19 @@ def fit_model(
     kept: tuple[str, ...] = (),
     inferred: bool = False,
     members: int = 1,
+    free_running: bool = False,
 ) -> Model:
     """Fit all domains at once. Without `masks`, every cause and factor reaches every effect.
 
     The states `kept` are in s_min whatever the graph says. If the states are `inferred`, changes
     that a noisier view of them would explain stay out of θ_min. Several `members` make an
-    ensemble, which only a policy needs.
+    ensemble, which only a policy needs. A `free_running` model is to stand in for a simulator.
     """
     rng = np.random.default_rng(seed)
     table, structure = find_structure(data, window, FALSE_ALARM_RATE, rng, masks)
-    return model_of(table, structure, FALSE_ALARM_RATE, rng, masks, kept, inferred, members)
+    return model_of(
+        table, structure, FALSE_ALARM_RATE, rng, masks, kept, inferred, members, free_running
+    )
 
 
 def find_structure(
@@ -137,6 +141,7 @@ def model_of(
     kept: tuple[str, ...] = (),
     inferred: bool = False,
     members: int = 1,
+    free_running: bool = False,
 ) -> Model:
     """The change factors for the changes in `structure`, and the mechanisms under them."""
     changes, effects = structure.findings.changes, table.layout.effects
@@ -158,6 +163,10 @@ def model_of(
         fit = replace(chosen, mechanisms=mechanisms.put(changed, chosen.mechanisms))
     if members > 1:
         fit = grow(fit, table, members, rng)
+    if free_running and table.layout.window.length:
+        fit, owners = steadied(fit, table, rng), table.layout.cause_of_input
+        read = fit.mechanisms.masks.inputs @ np.eye(len(table.layout.causes), dtype=bool)[owners]
+        structure = replace(structure, parents=structure.parents | read)
 
     prior = Belief.around(fit.factors)
     calibration = calibrate(fit, prior, table, transfer_error, rng)

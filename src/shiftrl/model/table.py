@@ -6,7 +6,7 @@ from typing import final
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from shiftrl._errors import InputError
 from shiftrl.data.spaces import MAX_STATES
@@ -34,6 +34,8 @@ class Table:
     part: Int[np.ndarray, " rows"]
     transition_of_row: Int[np.ndarray, " rows"]
     glitches: tuple[int, ...]
+    actions: Float[np.ndarray, "rows actions"]
+    ages: Int[np.ndarray, " rows"]
 
     @classmethod
     def of(
@@ -59,7 +61,15 @@ class Table:
         runs = [np.arange(len(log)) // np.clip(len(log) // 64, 1, 50) for log in logs]
         part = _SPLIT_PATTERN[np.concatenate(runs) % len(_SPLIT_PATTERN)]
         numbers = np.concatenate([np.asarray(log.times, int) for log in logs])
-        return cls(layout, tuple(data), rows, part, numbers, glitches)
+        actions, ages = map(
+            np.concatenate, zip(*((log.flat_actions, log.ages) for log in logs), strict=True)
+        )
+        return cls(layout, tuple(data), rows, part, numbers, glitches, actions, ages)
+
+    def windows(self, rows: np.ndarray) -> Float[np.ndarray, "*rows columns"]:
+        """The window before each of `rows`, in its own units."""
+        causes = self.rows.causes[0][rows] * self.layout.cause_scale + self.layout.cause_centre
+        return causes[..., : self.layout.window.size]
 
     @property
     def domain_of_row(self) -> Int[np.ndarray, " rows"]:

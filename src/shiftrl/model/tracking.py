@@ -119,18 +119,14 @@ class Filter(eqx.Module):
         interpolation[:, -1, -1] = interpolation[~membership.any(0), -1] = 1
         anchors = axes.raw(np.vstack([grid.anchors, estimate]))[:, mechanisms.masks.block]
         usual = model.calibration.usual_misfit[:, effects]
-        arrays = anchors.swapaxes(0, 1), interpolation, membership, points, prior.clip(-cls.floor)
-        parts = (
-            *arrays,
-            np.array([estimate, error]) * ~axes.minimal,
-            rough[effects, None] ** 2,
-            usual,
-        )
-        return cls(mechanisms, *(np.asarray(each, np.float32) for each in parts))
+        fixed, allowance = np.array([estimate, error]) * ~axes.minimal, rough[effects, None] ** 2
+        belief = points, prior.clip(-cls.floor), fixed
+        parts = anchors.swapaxes(0, 1), interpolation, membership, *belief, allowance, usual
+        return cls(mechanisms, *jax.tree.map(np.float32, parts))
 
     def unwatched(self) -> "Filter":
         """Only what moves the belief, which is all that the actions depend on."""
-        kept = self.membership.any(0)
+        kept = self.membership.sum(0) > 0
         return replace(
             self,
             mechanisms=self.mechanisms.take(kept),

@@ -15,8 +15,8 @@ from shiftrl.report.page import Page
 from shiftrl.report.tables import Table
 
 BESIDE = (
-    "The policy's returns are from the model, on each log's own starts and inputs, corrected by the "
-    "model's errors on rows that it never fitted."
+    "The policy's returns are from the model, on each log's own starts and inputs, corrected by "
+    "the model's errors on rows that it never fitted."
 )
 
 
