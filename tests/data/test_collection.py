@@ -117,7 +117,6 @@ def test_a_domain_counts_its_samples_and_keeps_its_budget():
         ({"a": Counter, "b": 3}, "'b': a domain is a log, an environment, or a function"),
         ({"a": Counter, "b": lambda: observing(spaces.Text(3))}, "unsupported observation"),
         ({"a": Counter, "b": lambda: observing(spaces.Discrete(5000))}, "over 1024 values"),
-        ({"a": log(), "b": log()}, "at least one environment"),
     ],
 )
 def test_bad_sources_are_named(sources, message):

@@ -93,9 +93,9 @@ def test_the_expected_return_is_near_what_the_policy_earns(agent, goal):
 
 def test_the_network_is_given_only_change_factors_that_it_trained_on(agent):
     policy = agent.adapt(goal_at(3.9))
-    covered = agent.policies[-1].covered[:, 0]
+    covered = agent.policies[-1].coverage.points[:, 0]
     assert policy.change_factors[0] > 2.5
-    assert policy.context.change_factors[0] <= covered.max() + agent.policies[-1].spacing
+    assert policy.context.change_factors[0] <= covered.max() + agent.policies[-1].coverage.spacing
     assert np.diff(np.sort(covered)).max() < 0.15
 
 
@@ -188,7 +188,7 @@ def test_the_same_seed_and_a_reload_give_the_same_actions(agent, log, observatio
 def test_predict_takes_one_observation_or_a_batch(agent, log, observations):
     policy = agent.adapt(log)
     actions, state = policy.predict(observations)
-    assert state is None
+    assert len(policy.belief(state)) == len(observations)
     assert [policy.predict(one)[0] for one in observations] == actions.tolist()
     assert set(policy.predict(observations, deterministic=False)[0]) == {0, 1, 2}
     table = pd.DataFrame(observations[:, ::-1], columns=["Velocity", "position"])
@@ -200,8 +200,6 @@ def test_predict_takes_one_observation_or_a_batch(agent, log, observations):
     ("observation", "message"),
     [
         (np.zeros(3), r"shape \(2,\), got \(3,\)"),
-        ([1e39, 20], "too large"),
-        ([np.nan, 0], "NaN"),
         (np.zeros((0, 2)), "empty"),
         (pd.Series({"position": 1.0, "speed": 0.0}), "has no 'velocity'"),
     ],
@@ -209,6 +207,18 @@ def test_predict_takes_one_observation_or_a_batch(agent, log, observations):
 def test_predict_names_what_is_wrong_with_an_observation(agent, log, observation, message):
     with pytest.raises(shiftrl.InputError, match=message):
         agent.adapt(log).predict(observation)
+
+
+def test_without_target_data_the_goal_is_found_from_the_rewards(agent):
+    policy = agent.adapt()
+    low, high = policy.expected_return
+    assert policy.verdict == "uncertain"
+    assert low < score(policy, goal_at(-1.5)) < high < low + 100
+
+    state = None
+    for position in np.linspace(-1, 1, 20):
+        _, state = policy.predict([position, 1.05], state)
+    assert "pass `reward=`" in policy.belief(state).reason
 
 
 def test_bad_targets_are_named(agent, log):

@@ -7,6 +7,7 @@ from functools import partial
 
 import gymnasium
 import numpy as np
+import onnxruntime
 import pytest
 from gymnasium import spaces
 
@@ -118,6 +119,21 @@ def test_the_policy_comes_near_an_expert_who_sees_everything(fitted, gain):
         for each in (lambda _: env.action_space.sample(), Expert(env), policy)
     )
     assert ours > random + 0.9 * (expert - random)
+
+
+def test_the_exported_policy_keeps_the_precision_of_a_remote_signal(fitted, tmp_path):
+    policy, env = fitted[0].adapt(), Hoist(-0.8)
+    policy.export(tmp_path / "hoist.onnx")
+    session, run = (
+        onnxruntime.InferenceSession(tmp_path / "hoist.onnx"),
+        shiftrl.collect(env, STEPS, 0, policy),
+    )
+    state, reward = np.zeros((1, session.get_inputs()[2].shape[1]), np.float32), 0.0
+    for seen, taken, earned in zip(run.observations, run.actions, run.rewards, strict=True):
+        feed = {"observation": seen[None], "reward": np.float32([reward]), "state": state}
+        (action, state), reward = session.run(None, feed), earned
+        assert action[0].tolist() == taken.tolist()
+    assert run.rewards[-10:].mean() > -0.04
 
 
 def test_predict_remembers_what_was_really_applied(fitted):

@@ -28,7 +28,7 @@ class Scored:
     @property
     def trained(self):
         curve = LearningCurve(np.array([100]), np.array([[self.score]]))
-        return Trained(self, curve, None, [self], [self.episodes])
+        return Trained(self, curve, None, [self], [self.episodes], np.zeros(1))
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,7 @@ def trials(seed=0, model=truth, cost=30.0, **changes):
         brief=False,
         imagined_factors=imagined,
         imagined_returns=rng.normal((model or truth)(imagined[:, 0]), NOISE),
+        steps=100,
     )
     return replace(made, **changes)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import onnxruntime
 import pytest
 
 import shiftrl
@@ -41,6 +42,35 @@ def test_a_policy_acts_as_it_did_and_survives_another_save(name, tmp_path):
     data, expected, _ = stored(name)
     shiftrl.load(HOME / name / "policy").save(tmp_path)
     assert agreement(shiftrl.load(tmp_path), data, expected) >= 0.97
+
+
+@pytest.mark.parametrize("name", ["discrete", "continuous", *RIVALS])
+def test_every_policy_on_vectors_acts_alike_in_onnx(name, tmp_path):
+    data, expected, _ = stored(name)
+    shiftrl.load(HOME / name / "policy").export(tmp_path / "policy.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    state, actions = np.zeros((1, session.get_inputs()[2].shape[1]), np.float32), []
+    rows = [*zip(data["seen"], data["starts"], data["rewards"], strict=True)]
+    for seen, first, reward in [*rows, (np.nan * data["seen"][0], False, 0)]:
+        feed = {"observation": np.float32([seen]), "reward": np.float32([reward])}
+        action, state = session.run(None, feed | {"state": state * (not first)})
+        actions.append(action[0])
+    assert np.isclose(actions[:-1], expected["actions"], atol=1e-3).mean() >= 0.97
+    assert actions[-1] == actions[-2]
+    assert np.isfinite(state).all()
+
+
+def test_what_cannot_be_done_is_refused_with_the_reason(tmp_path):
+    with pytest.raises(shiftrl.InputError, match="images cannot be exported"):
+        shiftrl.load(HOME / "image" / "policy").export(tmp_path / "policy.onnx")
+    with pytest.raises(shiftrl.InputError, match="needs the target's frames"):
+        shiftrl.load(HOME / "image" / "agent").adapt()
+    for observation in ([np.nan, 0], [1e39, 0]):
+        with pytest.raises(shiftrl.InputError, match=r"NaN .* too large"):
+            shiftrl.load(HOME / "pooled" / "policy").predict(observation)
+    logs = dict.fromkeys("ab", shiftrl.collect(gymnasium.make("CartPole-v1"), 200))
+    with pytest.raises(shiftrl.InputError, match="Pooled needs at least one environment"):
+        shiftrl.load(HOME / "pooled" / "agent").fit(logs)
 
 
 @pytest.mark.parametrize("name", ADARL)

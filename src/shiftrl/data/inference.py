@@ -9,6 +9,7 @@ from shiftrl._errors import InputError
 from shiftrl.data.spaces import Interface, read_action_space, read_observation_space
 from shiftrl.data.trajectories import Trajectories
 
+FEWEST_ROWS = 100
 MOST_LEVELS = 32
 """An action with more whole-numbered values than this is continuous."""
 
@@ -23,6 +24,11 @@ def interface_of(logs: Mapping[str, Trajectories]) -> Interface:
             raise InputError(
                 f"the log {name!r} has no action; name the column that the controller sets with "
                 "the option `action`"
+            )
+        if len(log) < FEWEST_ROWS:
+            raise InputError(
+                f"the log {name!r} has {len(log)} transitions; with no simulator, each source "
+                f"needs at least {FEWEST_ROWS}, and does better with a thousand"
             )
         if log.flat_actions.shape[1] != first.flat_actions.shape[1]:
             raise InputError(

@@ -225,7 +225,8 @@ class ContinuousActions:
         return np.zeros((count, self.count), np.float32)
 
     def __str__(self) -> str:
-        return f"continuous actions from {list(self.low)} to {list(self.high)}"
+        low, high = ([float(f"{bound:.6g}") for bound in side] for side in self.bounds)
+        return f"continuous actions from {low} to {high}"
 
 
 Observations = Vectors | Images
