@@ -9,13 +9,15 @@ import gymnasium
 import numpy as np
 from fleets import FLEETS, SEEDS, fitted, summary
 
-CHANGE = 100
+REVERSAL = 100
+CHANGE = 5
+"""A change must come while the pendulum swings. Once it is balanced, gravity no longer shows."""
 
 
 class Changing(gymnasium.Wrapper):
     """Gymnasium's own pendulum. From step `CHANGE`, its `after` settings hold."""
 
-    def __init__(self, gain, **after):
+    def __init__(self, gain, after):
         super().__init__(gymnasium.make("Pendulum-v1"))
         self.before, self.after = {"gain": gain, "bias": 0.0, "gravity": 10.0, "drag": 0.0}, after
 
@@ -49,9 +51,9 @@ def reversal(folder):
             for episode in range(30):
                 env, state = fleet.make(0.75), None
                 seen, _ = env.reset(seed=episode)
-                for step in range(2 * CHANGE):
-                    action, state = (first, second)[step >= CHANGE].predict(seen, state)
-                    seen, reward, *_ = env.step(action if step < CHANGE else -action)
+                for step in range(2 * REVERSAL):
+                    action, state = (first, second)[step >= REVERSAL].predict(seen, state)
+                    seen, reward, *_ = env.step(action if step < REVERSAL else -action)
                     total += reward / 30
             return total
 
@@ -78,7 +80,7 @@ def alarms_in(policy, env, episodes):
 def alarms(folder):
     """The steps until a change that no source had is `unexplained`, and false alarms."""
     changes = {
-        "a torque of 0.5": {"bias": 0.5},
+        "a torque of 1": {"bias": 1.0},
         "gravity 15": {"gravity": 15.0},
         "drag": {"drag": 0.5},
     }
@@ -87,7 +89,7 @@ def alarms(folder):
         for label, after in (
             changes | {"a reversed gain, which is known": {"gain": -0.75}}
         ).items():
-            raised = alarms_in(policy, Changing(0.75, **after), 10)[:, CHANGE:]
+            raised = alarms_in(policy, Changing(0.75, after), 10)[:, CHANGE:]
             delays = np.where(raised.any(1), raised.argmax(1), np.inf)
             print(f"seed {seed}, {label}: unexplained after {np.sort(delays)} steps")
         for name in ("pendulum-continuous", "pendulum", "moving-goal", "oven"):

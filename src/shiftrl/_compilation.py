@@ -2,14 +2,25 @@
 
 import os
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+
+_QUICK: dict[str, int] = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):  # Later compilers have only the new emitters.
+    _QUICK["xla_cpu_use_fusion_emitters"] = False
+
+quick_jit: Any = partial(jax.jit, compiler_options=_QUICK)
+"""`jax.jit` in half the time, for programs that run for less long than they compile.
+
+It cannot be called from within another compiled function.
+"""
 
 
 def single_precision(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -91,13 +91,15 @@ def from_version_1(name: str, fields: dict[str, Any]) -> Node:
         case "Vectors":
             fields |= {"own_names": fields["names"], "categories": ((),) * len(fields["names"])}
         case "StateView":
-            fields |= {"window": _window(len(fields["centre"]), ()), "actions": None, "limit": 1e9}
+            fields |= {"window": _window(len(fields["centre"]), ()), "limit": 1e9}
+            fields |= {"actions": None, "idle": None}
         case "Weights":
             fields = {key: value[:, None] for key, value in fields.items()}  # One member.
         case "Layout":
             fields |= _layout(fields["states"], fields["actions"], fields.pop("categories"))
         case "Calibration":
             fields["usual_error"] = np.zeros_like(fields["inflation"])
+            fields["lasting_error"] = np.zeros_like(fields["transfer_error"])
         case "Model":
             blurs = fields["calibration"].fields.pop("misses_rare_rewards")
             fields["can_imagine"] = not (fields.pop("has_rare_causes") or blurs)

@@ -15,7 +15,6 @@ import pytest
 import shiftrl
 from shiftrl.cli import app
 from shiftrl.envs.thermal import PIController
-from shiftrl.methods import offline
 from shiftrl.methods.held_out import _bound_actions
 from shiftrl.model.table import Table
 
@@ -49,9 +48,7 @@ def fitted(tmp_path_factory):
     """The agent's folder and what `fit` said. Nobody tells it that the setpoint is an input."""
     folder = tmp_path_factory.mktemp("ovens")
     files = [write(logged(power), folder / f"{name}.csv") for name, power in POWERS.items()]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(offline, "CONTINUOUS", replace(offline.CONTINUOUS, steps=150_000))
-        said = command("fit", *files, "--out", folder / "agent", "--json", *COLUMNS)
+    said = command("fit", *files, "--out", folder / "agent", "--json", *COLUMNS)
     return folder / "agent", json.loads(said)
 
 

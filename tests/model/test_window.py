@@ -21,7 +21,9 @@ def test_a_log_and_a_running_policy_both_see_the_true_past(moves, lags, endings)
     log = shiftrl.Trajectories(states[:-1], actions, None, states[1:], endings)
     window = Window(((), (0, 1, 2)), ACTIONS.categories, moves, lags)
     unit = np.zeros(window.size, "f"), np.ones(window.size, "f")
-    extractor = StateFeatures(ObservedStates(("x", "mode")), window, ACTIONS, *unit)
+    extractor = StateFeatures(
+        ObservedStates(("x", "mode")), window, ACTIONS, *unit, ACTIONS.bounds.mean(0)
+    )
     before, _, full = window.over(log)
 
     memory, age = extractor.blank(), 0

@@ -91,16 +91,11 @@ class TrackingFeatures(FeatureExtractor):
         given = [step.observation, self.actions.in_units(step.action), step.reward[None]]
         readings = jnp.concatenate(given)
         good = (readings >= self.bounds[0]) & (readings <= self.bounds[1])
-        idle = self.actions.bounds.mean(0)
-        usual = np.append(idle, 0).astype(np.float32)
+        usual = np.append(self.actions.bounds.mean(0), 0).astype(np.float32)
         readings = jnp.where(good, readings, jnp.concatenate([before[:count], usual]))
         state, action, reward = readings[:count], readings[count:-1], readings[-1:]
 
-        fresh, moved = (
-            layout.window.begin(state, idle),
-            layout.window.advance(before, action, state),
-        )
-        window = jnp.where(step.first, fresh, moved)
+        window = self.states.advance(before, action, state, step.first)
         age = jnp.where(step.first, 0, jnp.maximum(memory.age, -1) + 1)
         age = jnp.where(jnp.where(good, 0, self.needed).max() > 0, -1, age)
         usable = age > layout.window.length
@@ -171,7 +166,7 @@ class AdaptedPolicy(Policy):
         tracker, model = self.view.filter, source.model
         mean, spread = tracker.moments(memory.odds)
         live = mean, np.hypot(spread, model.calibration.usual_error)
-        strained = tracker.mechanisms.columns[memory.strain.max(0) >= tracker.alarm]
+        strained = tracker.misfitting(memory.strain)
         reading = read_run(model, source.criteria, *live, memory.checked, memory.age < 0, strained)
         if reading is None or self.verdict == Verdict.UNEXPLAINED:
             return replace(first, change_factors=live[0], uncertainty=live[1])

@@ -19,7 +19,7 @@ from shiftrl.methods.adapted import AdaptedPolicy, TrackingFeatures
 from shiftrl.methods.conditioned import ConditionedPolicy, Coverage
 from shiftrl.methods.conditioning import Conditioning, in_slots
 from shiftrl.methods.dataset import Dataset, draw, gather
-from shiftrl.methods.exploration import rehearse
+from shiftrl.methods.exploration import follow, rehearse
 from shiftrl.methods.method import Method
 from shiftrl.methods.offline import learn_in_model
 from shiftrl.methods.trainer import Stage, Trainer
@@ -32,6 +32,7 @@ from shiftrl.perception.features import Context, StateFeatures
 from shiftrl.perception.observed import ObservedStates
 
 REMEMBERED_ROWS = 4000
+FOLLOWED_SHARE = 0.02
 SETBACK = 0.25
 """The share of its gain over random actions by which the policy may trail the warm-up's."""
 
@@ -85,11 +86,10 @@ class AdaRL(Method):
         self.policies = [self._learn(trainer, first, dataset)]
 
     def _learn_from_logs(self, dataset: Dataset) -> ConditionedPolicy:
-        settings = self.learner, self.steps, self.seed
-        policy, self.curve = learn_in_model(
-            self._model(dataset, free_running=True), dataset, *settings
-        )
-        self.remembered = _sample(dataset)
+        sample = _sample(dataset)
+        model = self._model(dataset, free_running=True).allowing_for_runs(sample)
+        policy, self.curve = learn_in_model(model, dataset, self.learner, self.steps, self.seed)
+        self.remembered = sample
         return policy
 
     def _learn(self, trainer: Trainer, first: Stage, dataset: Dataset) -> ConditionedPolicy:
@@ -110,6 +110,9 @@ class AdaRL(Method):
 
         # Its trials on the sources, from which each target's verdict and expected return follow.
         model = model.allowing_for(rehearse(dataset, trainer.domains, last.conditioning, self.seed))
+        if isinstance(dataset.perception, ObservedStates):
+            own = last.conditioning, last.best.network, FOLLOWED_SHARE * trainer.budget, self.seed
+            model = model.allowing_for_runs(follow(dataset, trainer.domains, *own))
         coverage = Coverage.of(last.conditioning.covered(list(trainer.domains)))
         trials = try_out(dataset, trainer, last, coverage)
         self.curve, self.remembered = last.curve, _sample(dataset)

@@ -79,8 +79,15 @@ class Dataset:
 
     def first_windows(self, firsts: Trajectories) -> Starts:
         """The windows with which episodes begin at these `numbered` rows."""
-        idle = self.interface.actions.in_units(self.interface.actions.blank(1))[0]
-        return Starts(self.window.begin(firsts.observations.astype(float), idle), firsts.times)
+        return Starts(self.window.begin(firsts.observations.astype(float), self.idle), firsts.times)
+
+    @cached_property
+    def idle(self) -> Float[np.ndarray, " actions"]:
+        """The action before an episode. A simulator starts at rest, and a log in mid-run."""
+        if not self.interface.logged:
+            return self.interface.actions.bounds.mean(0).astype(np.float32)
+        taken = [log.flat_actions for log in self.numbered.values()]
+        return np.concatenate(taken).mean(0).astype(np.float32)
 
     def extractor(self, visible: np.ndarray | bool = True) -> StateFeatures:
         """Features in the scale of the data, which show only the `visible` states."""
@@ -94,7 +101,9 @@ class Dataset:
         varies[window.flags] = True
         gain = varies * shown[window.owners[: window.size]] / layout.cause_scale[: window.size]
         centre, gain = np.array([layout.cause_centre[: window.size], gain], np.float32)
-        return StateFeatures(self.perception, window, self.interface.actions, centre, gain)
+        return StateFeatures(
+            self.perception, window, self.interface.actions, centre, gain, self.idle
+        )
 
     def contexts(self, names: Sequence[str], change_factors: np.ndarray) -> Context:
         """The contexts of the domains `names`, stacked. `change_factors` has a row for each."""

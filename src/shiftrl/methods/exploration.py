@@ -14,7 +14,7 @@ from shiftrl.data.trajectories import Trajectories
 from shiftrl.methods.conditioning import FACTOR_SLOTS, Conditioning
 from shiftrl.methods.dataset import Dataset
 
-ENVS = 32
+ENVS, FOLLOWED_ENVS = 32, 16
 MAX_BYTES = 150e6
 DISPLACEMENT = 0.7
 """In standard deviations of the features."""
@@ -73,3 +73,22 @@ def rehearse(
             for rows in np.array_split(np.arange(len(log)), envs // len(names)):
                 found.append(dataset.perception.infer(log[rows], dataset.observation_factors[name]))
     return found
+
+
+def follow(
+    dataset: Dataset,
+    domains: Mapping[str, SimulatedDomain],
+    conditioning: Conditioning,
+    network: Network,
+    steps: float,
+    seed: int,
+) -> dict[str, Trajectories]:
+    """The states that `network` meets when it does not explore, in a few long runs."""
+    names, envs = list(domains), len(domains) * math.ceil(FOLLOWED_ENVS / len(domains))
+    greedy = EpsilonGreedy(network, 0.0, dataset.interface.actions)
+    play = conditioning.extractor, conditioning.contexts(dataset, names), greedy
+    logs = record(list(domains.values()), *play, envs, round(steps), seed)
+    return {
+        name: dataset.perception.infer(log, dataset.observation_factors[name])
+        for name, log in zip(names, logs, strict=True)
+    }

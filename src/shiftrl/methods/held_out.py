@@ -3,12 +3,12 @@
 import math
 from dataclasses import replace
 
-import jax
 import numpy as np
 from jaxtyping import Array, Float
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 
+from shiftrl._compilation import quick_jit
 from shiftrl.control.behaviour import EpsilonGreedy
 from shiftrl.control.episodes import ROLLOUT, key_of
 from shiftrl.control.networks import Network
@@ -109,7 +109,7 @@ def _place(policy: ConditionedPolicy, features: np.ndarray, actions: np.ndarray)
     return np.hstack([np.asarray(features)[:, :size] * past, taken])
 
 
-@jax.jit
+@quick_jit
 def _values(network: Network, features: Array) -> Array:
     return network.value(features)
 

@@ -8,12 +8,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from shiftrl._errors import InputError
+from shiftrl.control import refining
 from shiftrl.control.behaviour import EpsilonGreedy
 from shiftrl.control.episodes import ROLLOUT, Episodes, key_of, play
 from shiftrl.control.learner import Learner
 from shiftrl.control.networks import Network
 from shiftrl.control.pqn import PQN
-from shiftrl.control.sac import SAC
+from shiftrl.control.sac import SAC, ActorCritic
 from shiftrl.control.streams import CompiledStream
 from shiftrl.control.training import LearningCurve, train_on
 from shiftrl.data.spaces import ContinuousActions
@@ -39,7 +40,7 @@ from shiftrl.perception.features import StateFeatures
 
 # Imagined steps are cheap beside updates, so there are more of them to each than in a simulator.
 CONTINUOUS = SAC(
-    steps=300_000, envs=128, rollout_length=16, updates=128, learning_rate=5e-3, target_rate=0.1
+    steps=150_000, envs=128, rollout_length=16, updates=128, learning_rate=5e-3, target_rate=0.1
 )
 DISCRETE = PQN()
 
@@ -145,10 +146,11 @@ def learn_in_model(
         learner = CONTINUOUS if isinstance(actions, ContinuousActions) else DISCRETE
         if _forgets_soon(bench, learner):
             learner = replace(learner, discount=SHORT_DISCOUNT)
+    judge = replace(bench, world=cautious)
     trained = train_on(
         learner,
         [imagined_stream(cautious, extractor, learner.envs, IMAGINED_HORIZON)],
-        replace(bench, world=cautious).stream(),
+        judge.stream(),
         len(dataset.states),
         actions,
         dataset.reward_scale,
@@ -156,8 +158,14 @@ def learn_in_model(
         seed=seed,
         checkpoints=4,
     )
+    network = trained.network
+    if isinstance(network, ActorCritic):
+        stream = imagined_stream(cautious, extractor, refining.ENVS, IMAGINED_HORIZON)
+        settings = actions, dataset.reward_scale, learner.discount, seed
+        candidates = network, refining.refined(network, stream, *settings)
+        network = max(candidates, key=lambda each: judge.play(each).returns.mean())
     coverage = Coverage.of(np.concatenate([world.labels, bench.slots[: len(dataset.states)]]))
-    parts = model, extractor, trained.network, coverage, dataset.reward_scale, learner.discount
+    parts = model, extractor, network, coverage, dataset.reward_scale, learner.discount
     untried = ConditionedPolicy(*parts, None, Criteria())
     return replace(untried, trials=_try_out(untried, dataset, bench, seed)), trained.curve
 

@@ -16,6 +16,7 @@ from shiftrl.model.table import TRAINING, Table
 
 WINDOW = 50
 WINDOWS = 48
+STRETCH = 20
 USUAL = 0.98
 """The quantile of the windows' misfits that counts as the most."""
 
@@ -68,7 +69,8 @@ class Calibration:
 
     `usual_error` is the standard deviation of θ's errors, and `inflation` how much larger they
     were than the likelihood claimed. `usual_misfit` is the most that each effect misfitted, and
-    `transfer_error` its error in a domain left out.
+    `transfer_error` its error in a domain left out. `lasting_error` is the worst that it kept up
+    for a stretch of a run, beyond its noise.
     """
 
     axes: Axes
@@ -76,6 +78,7 @@ class Calibration:
     inflation: Float[np.ndarray, " axes"]
     usual_misfit: Float[np.ndarray, "2 effects"]
     transfer_error: Float[np.ndarray, " effects"]
+    lasting_error: Float[np.ndarray, " effects"]
 
 
 def misfit(
@@ -93,6 +96,14 @@ def misfit(
     figures = np.stack([np.sqrt(np.sum(errors**2, 1) / counts), np.abs(errors.sum(1)) / counts])
     figures[:, -1] = loss[-1].sum() * min(1, WINDOW / counts[-1]), 0.0
     return figures
+
+
+def lasting_error(fit: Fit, rows: Rows) -> Float[np.ndarray, " effects"]:
+    """The largest median error over a `STRETCH` of `rows`, less what noise alone would reach."""
+    mean, noise, _ = fit.assess(rows)
+    excess = rows.present.T * (np.abs(rows.effects.T - mean) - 1.3 * noise)
+    stretches = np.pad(excess, ((0, 0), (0, -excess.shape[1] % STRETCH)))
+    return np.median(stretches.reshape(len(mean), -1, STRETCH), axis=2).max(1).clip(0)
 
 
 def calibrate(
@@ -117,6 +128,7 @@ def calibrate(
         inflation=np.maximum(1, np.quantile(surprises, 0.95, axis=0) / 1.96),
         usual_misfit=np.quantile(misfits, USUAL, axis=0),
         transfer_error=transfer_error,
+        lasting_error=np.zeros_like(transfer_error),
     )
 
 

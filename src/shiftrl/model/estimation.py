@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from shiftrl._compilation import quick_jit
 from shiftrl._storage import stored
 from shiftrl.model.layout import Rows
 from shiftrl.model.mechanisms import FEW_ROWS, MAX_FACTORS, Mechanisms
@@ -59,7 +60,7 @@ def update(belief: Belief, rows: Rows, mechanisms: Mechanisms) -> Belief:
     return Belief(mean, covariance)
 
 
-@jax.jit
+@quick_jit
 @partial(jax.vmap, in_axes=(None, None, None, None, 0))
 def _search(
     mechanisms: Mechanisms, rows: Rows, centre: Array, precision: Array, start: Array

@@ -11,6 +11,7 @@ import optax
 from jaxtyping import Array, Float, PyTree
 from scipy.special import expit
 
+from shiftrl._compilation import quick_jit
 from shiftrl._errors import DivergedError
 from shiftrl._progress import track
 from shiftrl._storage import stored
@@ -153,7 +154,7 @@ def _shrink(weights: Weights, amount: Array) -> Weights:
     return replace(weights, from_inputs=weights.from_inputs * kept, direct=weights.direct * kept)
 
 
-@jax.jit
+@quick_jit
 def _descend(
     mechanisms: Mechanisms,
     factors: Array,

@@ -12,6 +12,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PyTree
 
+from shiftrl._compilation import quick_jit
 from shiftrl._progress import track
 from shiftrl.model import ensemble
 from shiftrl.model.fitting import BATCH, Fit, descend
@@ -61,7 +62,7 @@ def steadied(fit: Fit, table: Table, rng: np.random.Generator) -> Fit:
 
     def drift_of(fit: Fit) -> np.ndarray:
         runs = _draw(fit, table, held_out, JUDGED_RUNS, np.random.default_rng(0))
-        return np.asarray(_drift(fit.mechanisms, layout, *runs))
+        return np.asarray(quick_jit(_drift)(fit.mechanisms, layout, *runs))
 
     drift = drift_of(fit)
     if drift.max() < TOLERATED:
@@ -110,7 +111,6 @@ def _draw(
     return jax.tree.map(lambda part: part.astype(np.float32), (runs, counts))
 
 
-@jax.jit
 def _drift(mechanisms: Mechanisms, layout: Layout, runs: Runs, counts: Array) -> Array:
     """Each state's root-mean-square error, as a share of its spread."""
     errors = (free_run(mechanisms, layout, runs) - runs.reached) / layout.cause_scale[
@@ -120,7 +120,7 @@ def _drift(mechanisms: Mechanisms, layout: Layout, runs: Runs, counts: Array) ->
     return jnp.sqrt(squares.sum((0, 1)) / counts.sum().clip(1) + 1e-4)
 
 
-@jax.jit
+@quick_jit
 def _improve(
     mechanisms: Mechanisms,
     moments: PyTree,

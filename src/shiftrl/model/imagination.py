@@ -176,7 +176,7 @@ class ImaginedDomains(Dynamics):
         terminated = (draws[-1] < jax.nn.sigmoid(logit)) & self.mechanisms.masks.inputs[-1].any()
         if layout.ending_reward is not None:
             reward = jnp.where(terminated, layout.ending_reward.mean(), reward)
-        doubt = means.std(0).at[np.array(self.tape.columns, int)].set(0).max()
+        doubt = jnp.sqrt(means.var(0).at[np.array(self.tape.columns, int)].set(0).max() + 1e-12)
         reward -= self.penalty * doubt
         return State(window, row, state.domain, doubt), reward, terminated
 

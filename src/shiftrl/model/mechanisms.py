@@ -14,6 +14,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from shiftrl._compilation import quick_jit
 from shiftrl._storage import stored
 from shiftrl.model.layout import Rows
 
@@ -157,7 +158,7 @@ class Mechanisms(eqx.Module):
 
     def above_floor(self, noise: Noise) -> Noise:
         """The part of a mechanism's noise that the data show."""
-        return (noise**2 - self.noise_floor**2).clip(0) ** 0.5
+        return (noise**2 - self.noise_floor**2).clip(1e-18) ** 0.5
 
     def take(self, effects: np.ndarray) -> "Mechanisms":
         return jax.tree.map(lambda leaf: np.asarray(leaf)[effects], self)
@@ -186,7 +187,7 @@ def assess(
     return np.concatenate(results, axis=-1)[..., :count]
 
 
-@jax.jit
+@quick_jit
 def _assess(mechanisms: Mechanisms, factors: Array, rows: Rows, bias: float) -> Array:
     mean, noise = mechanisms(mechanisms.causes_in(rows), mechanisms.factors_in(rows, factors))
     return jnp.stack([mean, noise, mechanisms.losses(rows, mean, noise, bias)])

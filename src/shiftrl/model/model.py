@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 
 from shiftrl._storage import stored
 from shiftrl.data.trajectories import Trajectories
-from shiftrl.model.calibration import USUAL, WINDOW, Calibration, calibrate, misfit
+from shiftrl.model.calibration import USUAL, WINDOW, Calibration, calibrate, lasting_error, misfit
 from shiftrl.model.discovery import Structure, compare_with_pooled, discover
 from shiftrl.model.ensemble import blurred_effects, grow
 from shiftrl.model.estimation import Belief, update
@@ -88,6 +88,15 @@ class Model:
         ]
         usual = np.maximum(self.calibration.usual_misfit, np.quantile(misfits, USUAL, axis=0))
         return replace(self, calibration=replace(self.calibration, usual_misfit=usual))
+
+    def allowing_for_runs(self, runs: Mapping[str, Trajectories]) -> "Model":
+        """This model, knowing how far off it stays in these `runs` of the sources."""
+        layout, domains = self.layout, self.explanation.domains
+        errors = [
+            lasting_error(self.fit, layout.rows(layout.without_glitches(log), domains.index(name)))
+            for name, log in runs.items()
+        ]
+        return replace(self, calibration=replace(self.calibration, lasting_error=np.max(errors, 0)))
 
     def nearest_source(self, factors: Float[np.ndarray, " axes"]) -> str:
         axes = self.calibration.axes

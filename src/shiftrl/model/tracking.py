@@ -12,7 +12,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 from scipy.interpolate import RBFInterpolator
 
 from shiftrl._storage import stored
@@ -74,7 +74,7 @@ class Filter(eqx.Module):
         prior: The log-odds before any step.
         fixed: The estimate and its error on the axes that are not followed.
         allowance: The variance that is added to each effect's noise.
-        usual: Each effect's usual size of error, and its usual bias, in units of its noise.
+        slack: The bias that each effect is allowed, in units of its noise. None ends the watch.
         resolution: A point stands for its neighbourhood. This share of the spread of θ's effect
             is added to the noise.
         tails: The degrees of freedom of the errors' Student-t distribution.
@@ -92,13 +92,13 @@ class Filter(eqx.Module):
     prior: Float[np.ndarray, "blocks points"]
     fixed: Float[np.ndarray, "2 axes"]
     allowance: Float[np.ndarray, "effects 1"]
-    usual: Float[np.ndarray, "2 effects"] | None
-    resolution: float = eqx.field(static=True, default=0.1)
+    slack: Float[np.ndarray, " effects"] | None
+    resolution: float = eqx.field(static=True, default=0.05)
     tails: float = eqx.field(static=True, default=5.0)
     outlier: float = eqx.field(static=True, default=5.0)
     floor: float = eqx.field(static=True, default=14.0)
     sharpness: float = eqx.field(static=True, default=3.0)
-    alarm: float = eqx.field(static=True, default=20.0)
+    alarm: float = eqx.field(static=True, default=15.0)
 
     @classmethod
     def of(
@@ -118,10 +118,11 @@ class Filter(eqx.Module):
         interpolation = np.pad(interpolation, ((0, 0), (0, 1), (0, 1)))
         interpolation[:, -1, -1] = interpolation[~membership.any(0), -1] = 1
         anchors = axes.raw(np.vstack([grid.anchors, estimate]))[:, mechanisms.masks.block]
-        usual = model.calibration.usual_misfit[:, effects]
+        slack = 0.5 + model.calibration.usual_misfit[1, effects].clip(max=1)
+        rough = np.maximum(rough, 3 * model.calibration.lasting_error)
         fixed, allowance = np.array([estimate, error]) * ~axes.minimal, rough[effects, None] ** 2
         belief = points, prior.clip(-cls.floor), fixed
-        parts = anchors.swapaxes(0, 1), interpolation, membership, *belief, allowance, usual
+        parts = anchors.swapaxes(0, 1), interpolation, membership, *belief, allowance, slack
         return cls(mechanisms, *jax.tree.map(np.float32, parts))
 
     def unwatched(self) -> "Filter":
@@ -134,11 +135,12 @@ class Filter(eqx.Module):
             interpolation=self.interpolation[kept],
             membership=self.membership[:, kept],
             allowance=self.allowance[kept],
-            usual=None,
+            slack=None,
         )
 
     def no_strain(self) -> np.ndarray | None:
-        return None if self.usual is None else np.zeros((3, len(self.anchors)), np.float32)
+        shape = 3, len(self.anchors), POINTS
+        return None if self.slack is None else np.zeros(shape, np.float32)
 
     def choice(self, odds: Array) -> Float[Array, " axes"]:
         """The θ to act on. It leans to the likeliest, since the mean of two rivals is neither."""
@@ -155,7 +157,7 @@ class Filter(eqx.Module):
     def update(
         self,
         odds: Float[Array, "blocks points"],
-        strain: Float[Array, "3 effects"] | None,
+        strain: Float[Array, "3 effects points"] | None,
         causes: Float[Array, " inputs"],
         effects: Float[Array, " effects"],
         present: Bool[Array, " effects"],
@@ -170,13 +172,16 @@ class Filter(eqx.Module):
         losses = (self.tails + 1) / 2 * jnp.log(self.tails + squares) + log_noise
         odds -= (self.membership * present) @ losses
         odds = jnp.maximum(odds - odds.max(1, keepdims=True), -self.floor)
-        if strain is None or self.usual is None:
+        if strain is None or self.slack is None:
             return odds, None
 
-        # Page's cumulative sums: of errors to each side, and of their size.
-        weights = jax.nn.softmax(self.membership.T @ odds)
-        size, bias = jnp.maximum(self.usual, np.array([[1.0], [0.5]]))
-        error = jnp.clip(jnp.sum(weights * errors, 1) / size, -3, 3)
-        slack = 0.25 + jnp.minimum(bias / size, 1)
-        excess = jnp.stack([error - slack, -error - slack, jnp.abs(error) - 1.5])
-        return odds, jnp.clip(strain + present * excess, 0, 2 * self.alarm)
+        # Page's cumulative sums at each point: of errors to each side, and of their size. A point
+        # can take over the best one's record at a price, so one jump fits and a restless θ does not.
+        errors, slack = errors.clip(-3, 3), self.slack[:, None]
+        excess = jnp.stack([errors - slack, -errors - slack, jnp.abs(errors) - 1 - slack])
+        strain = jnp.clip(strain + present[:, None] * excess, 0, 2 * self.alarm)
+        return odds, jnp.minimum(strain, strain.max(0).min(-1, keepdims=True) + self.alarm / 2)
+
+    def misfitting(self, strain: np.ndarray) -> Int[np.ndarray, " found"]:
+        """The effects that no θ has fitted of late."""
+        return self.mechanisms.columns[strain.max(0).min(-1) >= self.alarm]

@@ -90,7 +90,9 @@ class Window:
         """At an episode's start nothing has moved, and any continuous action has been `idle`."""
         xp, (_, values) = states.__array_namespace__(), self._action_columns
         moves = xp.zeros(self.state_lags * len(self.states))
-        rest = xp.tile(self._encoded(idle) * np.isnan(values), self.action_lags)
+        rest = xp.zeros(0)
+        if self.action_lags:
+            rest = xp.tile(self._encoded(idle) * np.isnan(values), self.action_lags)
         past = xp.concat([moves, rest])
         past = xp.broadcast_to(past, (*states.shape[:-1], len(past)))
         return xp.concat([self.present(states), past], axis=-1)

@@ -28,7 +28,8 @@ class Context(eqx.Module):
 class StateFeatures(FeatureExtractor):
     """The window, then the context's change factors. A column with zero gain is hidden.
 
-    `actions` may be None if the window has no history. Standardised values are cut at `limit`.
+    Before an episode, the action was `idle`. That and `actions` may be None if the window has no
+    history. Standardised values are cut at `limit`.
     """
 
     perception: Perception
@@ -36,6 +37,7 @@ class StateFeatures(FeatureExtractor):
     actions: Actions | None = eqx.field(static=True)
     centre: Float[np.ndarray, " columns"]
     gain: Float[np.ndarray, " columns"]
+    idle: Float[np.ndarray, " actions"] | None
     limit: float = eqx.field(static=True, default=100.0)
 
     def blank(self) -> PyTree:
@@ -47,10 +49,12 @@ class StateFeatures(FeatureExtractor):
         inner, state = self.perception(inner, step, context.observation_factors)
         if before is None or self.actions is None:
             return inner, self.features(self.window.present(state), context.change_factors)
-        action = self.actions.in_units(step.action)
-        fresh, moved = self.window.begin(state, action), self.window.advance(before, action, state)
-        window = jnp.where(step.first, fresh, moved)
+        window = self.advance(before, self.actions.in_units(step.action), state, step.first)
         return (inner, window), self.features(window, context.change_factors)
+
+    def advance(self, before: Array, action: Array, state: Array, first: Array) -> Array:
+        fresh = self.window.begin(state, self.idle)
+        return jnp.where(first, fresh, self.window.advance(before, action, state))
 
     def features(self, window: Vector, change_factors: Vector) -> Vector:
         """`window` may be a longer one than this extractor's own."""
