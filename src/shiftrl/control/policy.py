@@ -1,27 +1,26 @@
 """Policies as users call them."""
 
 import os
+import weakref
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, final
+from typing import Self, final
 
 import equinox as eqx
-import jax
-import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
 from shiftrl import _storage
 from shiftrl._compilation import single_precision
 from shiftrl._errors import InputError
 from shiftrl._files import write_atomically
 from shiftrl.control.export import as_onnx
-from shiftrl.control.features import FeatureExtractor, Step
+from shiftrl.control.features import FeatureExtractor
 from shiftrl.control.networks import Network
-from shiftrl.control.sensors import open_reader
-from shiftrl.control.streams import blank_memory
+from shiftrl.control.running import Runner
 from shiftrl.data.spaces import Interface, Shape
 
-_LARGEST = np.finfo(np.float32).max
+_runners: dict[int, Runner] = {}
+"""A policy is frozen and cannot hold its own, so it is kept here for as long as that lives."""
 
 
 class Policy(eqx.Module):
@@ -32,58 +31,14 @@ class Policy(eqx.Module):
     context: PyTree
     network: Network
 
-    @single_precision
-    def predict(
-        self,
-        observation: Any,
-        state: PyTree = None,
-        episode_start: Any = None,
-        deterministic: bool = True,
-        *,
-        reward: Any = None,
-        action: Any = None,
-    ) -> tuple[Any, PyTree]:
-        """The action for one observation or a batch, and the `state` to pass to the next call.
-
-        `state` carries the history and any belief about θ, and is None for a policy that needs
-        neither. `episode_start` clears the history alone. `reward` is the reward that came with
-        the observation. `action` is what was really applied since the last call, if that was not
-        the policy's answer.
-        """
-        observations, actions = self.interface.observations, self.interface.actions
-        seen = observations.encode(observation)
-        single = seen.shape == observations.shape
-        batch: Any = seen[None] if single else seen
-        if len(batch) == 0:
-            raise InputError("the batch of observations is empty")
-        if self.view.takes_gaps:
-            batch = batch.clip(-_LARGEST, _LARGEST)
-        elif not np.abs(batch).max() <= _LARGEST:
-            raise InputError("the observation holds NaN or infinity, or is too large for float32")
-        if read := open_reader(self.context, observations.shape):
-            batch = np.array(list(map(read, batch)))
-        count = len(batch)
-
-        starts = state is None or (episode_start is not None and np.asarray(episode_start, bool))
-        first: Any = np.broadcast_to(starts, count)
-        memory, previous = state or (blank_memory(self.view, count), actions.blank(count))
-        if len(previous) != count:
-            raise InputError(f"state is for {len(previous)} environments, but got {count}")
-        if action is not None:
-            applied, own = np.reshape(action, (count, -1)), actions.in_units(previous)
-            previous = actions.encode(np.where(np.isfinite(applied), applied, own))
-        if reward is None:
-            reward = np.nan if self.view.takes_gaps else 0.0
-        earned: Any = np.where(first, 0, reward).clip(-_LARGEST, _LARGEST).astype(np.float32)
-        if not (self.view.takes_gaps or np.abs(earned).max() < _LARGEST):
-            raise InputError("the reward holds NaN or infinity")
-        step = Step(batch, (previous.T * ~first).T, earned, first)
-        seed = None if deterministic else int(np.random.default_rng().integers(2**31))
-
-        memory, chosen = _decide(self.view, self.context, self.network, memory, step, seed)
-        answer = actions.decode(chosen)
-        state = None if memory is None else (memory, np.asarray(chosen))
-        return (answer[0] if single else answer), state
+    @property
+    def predict(self) -> Runner:
+        """Call this as in Stable-Baselines3; see `Runner.__call__`."""
+        # Equinox builds a module for every method call, which would cost more than the step.
+        if (key := id(self)) not in _runners:
+            _runners[key] = Runner(self.interface, self.view, self.context, self.network)
+            weakref.finalize(self, _runners.pop, key)
+        return _runners[key]
 
     def seeing(self, shape: Shape) -> Self:
         """This policy, expecting frames of `shape` if it expects frames at all."""
@@ -107,18 +62,3 @@ class Policy(eqx.Module):
 @_storage.stored("plain-policy")
 class PlainPolicy(Policy):
     """A policy with nothing to say about its domain."""
-
-
-@jax.jit
-def _decide(
-    view: FeatureExtractor,
-    context: PyTree,
-    network: Network,
-    memory: PyTree,
-    step: Step,
-    seed: int | None,
-) -> tuple[PyTree, Array]:
-    memory, features = jax.vmap(view, (0, 0, None))(memory, step, context)
-    if seed is None:
-        return memory, network.act(features)
-    return memory, network.sample(features, jax.random.key(seed))

@@ -19,6 +19,8 @@ NONE = -1
 _FREE_BACKUPS, _COSTLY_BACKUPS = 2_000_000, 20_000_000
 _FINE, _COARSE = 1e-4, 0.1
 _PATIENCE = 32
+# A state is out of reach after so many episodes in a row that ended there, even if a way is known.
+_MOST_CUTS = 10
 
 
 def _record(**fields: str) -> np.dtype:
@@ -34,7 +36,12 @@ HEADER = _record(
     borrows="?",  # stand in for missing samples with the best outcome on record
     reward_margin="f8",  # how far outside the earlier rewards a sample still fits
     max_gain="f8",  # the signed bound's constant, or infinity
+    unseen_chance="f8",  # of a prize that one real sample did not show
+    highest_reward="f8",
     reward_span="f8",
+    last_state="i8",  # where the latest step led
+    age="i8",  # steps of this episode
+    longest="i8",  # of the episodes so far
     backups="i8",
     misled="i8",  # steps that met a stale value, since the last plan or unknown pair
     n_edges="i8",
@@ -46,7 +53,15 @@ HEADER = _record(
     review_at_known="i8",
     random="u8",
 )
-STATE = _record(first_in="i4", queued="?", stale="?", visits="i8")
+STATE = _record(
+    first_in="i4",
+    depth="i4",  # the fewest steps in which it is known to be reachable
+    cuts="i4",  # episodes that ended here since the agent last acted here
+    arrival="f8",  # the reward of the latest step that led here
+    queued="?",
+    stale="?",
+    visits="i8",
+)
 PAIR = _record(
     first_out="i4",
     status="i4",
@@ -86,6 +101,7 @@ class Tables(NamedTuple):
     q: np.ndarray
     values: np.ndarray
     queue: np.ndarray
+    frontier: np.ndarray
 
 
 class World(NamedTuple):
@@ -125,14 +141,16 @@ def _backup(header: Any, pair: Any, edges: np.ndarray, values: np.ndarray) -> fl
             index = edge.next_out
         return pair.reward + header.gamma * ahead
     if pair.status == BORROWED:
-        best = -np.inf
+        best = richest = -np.inf
         while index != NONE:
             edge = edges[index]
             ahead += edge.count * values[edge.successor]
             best = max(best, edge.highest + header.gamma * values[edge.successor])
+            richest = max(richest, edge.highest)
             index = edge.next_out
         missing = header.n_known - pair.count
-        return (pair.reward_sum + header.gamma * ahead + missing * best) / header.n_known
+        value = (pair.reward_sum + header.gamma * ahead + missing * best) / header.n_known
+        return value + header.unseen_chance / pair.count * (header.highest_reward - richest)
     if header.max_gain == np.inf or pair.pooled_count < header.n_known:
         return pair.bound
     while index != NONE:
@@ -160,8 +178,13 @@ def _update(tables: Tables, state: int) -> bool:
     tables.states[state].stale = False
     header.backups += 1
     best, greedy = -np.inf, 0
+    out_of_reach = tables.states[state].cuts >= _MOST_CUTS
+    lasting = tables.states[state].arrival / (1 - header.gamma)
     for pair in range(state * header.n_actions, (state + 1) * header.n_actions):
-        tables.q[pair] = _backup(header, tables.pairs[pair], tables.edges, values)
+        if out_of_reach and tables.pairs[pair].status == UNKNOWN:
+            tables.q[pair] = min(tables.pairs[pair].bound, lasting)
+        else:
+            tables.q[pair] = _backup(header, tables.pairs[pair], tables.edges, values)
         if tables.q[pair] > best:
             best, greedy = tables.q[pair], pair
     # A change counts if it is not small beside what one greedy step gains in value. That keeps
@@ -233,8 +256,58 @@ def _estimate(header: Any, pair: Any, edges: np.ndarray) -> None:
 
 
 @_inner
+def _reopen(tables: Tables, state: int) -> None:
+    if tables.states[state].cuts >= _MOST_CUTS:
+        _enqueue(tables.header[0], tables.states, tables.queue, state)
+    tables.states[state].cuts = 0
+
+
+@_inner
+def _shorten(tables: Tables, state: int, depth: int) -> None:
+    """Note that `state` can be reached in `depth` steps, and what follows for those after it."""
+    states, frontier, n_actions = tables.states, tables.frontier, tables.header[0].n_actions
+    sink, done, found = len(frontier), 0, 1
+    if state == sink or depth >= states[state].depth:
+        return
+    states[state].depth, frontier[0] = depth, state
+    while done < found:
+        state, done = frontier[done], done + 1
+        _reopen(tables, state)
+        for pair in range(state * n_actions, (state + 1) * n_actions):
+            index = tables.pairs[pair].first_out
+            while index != NONE:
+                edge, onward = tables.edges[index], states[state].depth + 1
+                if edge.count and edge.successor != sink and onward < states[edge.successor].depth:
+                    states[edge.successor].depth, frontier[found] = onward, edge.successor
+                    found += 1
+                index = edge.next_out
+
+
+@_inner
+def _follow(tables: Tables, state: int, successor: int) -> None:
+    """Give up on a state that episodes end in before the agent can act, or it would lure for ever.
+
+    A step that does not go on from the last one begins an episode.
+    """
+    header, states = tables.header[0], tables.states
+    if state != header.last_state:
+        ended = states[header.last_state]
+        if header.last_state != len(tables.frontier) and ended.cuts < _MOST_CUTS:
+            ended.cuts = _MOST_CUTS if ended.depth >= header.longest else ended.cuts + 1
+            if ended.cuts == _MOST_CUTS:
+                _enqueue(header, states, tables.queue, header.last_state)
+        header.age = 0
+        _shorten(tables, state, 0)
+    header.last_state, header.age = successor, header.age + 1
+    header.longest = max(header.longest, header.age)
+    _reopen(tables, state)
+    _shorten(tables, successor, states[state].depth + 1)
+
+
+@_inner
 def _act(tables: Tables, state: int) -> int:
     header, q = tables.header[0], tables.q
+    _reopen(tables, state)
     if tables.states[state].stale:
         header.misled += _update(tables, state)  # planning is waiting, so look one step ahead
     first = state * header.n_actions
@@ -255,6 +328,9 @@ def _observe(tables: Tables, state: int, action: int, reward: float, successor: 
     pair = tables.pairs[state * header.n_actions + action]
     header.steps += 1
     tables.states[state].visits += 1
+    _follow(tables, state, successor)
+    if tables.states[successor].cuts < _MOST_CUTS:
+        tables.states[successor].arrival = reward
     if pair.status == UNKNOWN:
         header.misled = 0
     if pair.count < header.most_samples:

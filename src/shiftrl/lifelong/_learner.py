@@ -28,6 +28,7 @@ class Learner:
             q=np.full(n_states * n_actions, self.highest_value),
             values=np.append(np.full(n_states, self.highest_value), 0.0),
             queue=np.zeros(n_states, np.int64),
+            frontier=np.zeros(n_states, np.int64),
         )
         self.header, self.pairs = self.tables.header[0], self.tables.pairs
         settings = {
@@ -36,6 +37,8 @@ class Learner:
             "n_known": n_known,
             "most_samples": _EVIDENCE * n_known,
             "max_gain": np.inf,
+            "last_state": n_states,
+            "highest_reward": rewards[1],
             "reward_span": rewards[1] - rewards[0],
             "review_at_step": NEVER,
             "review_at_known": NEVER,
@@ -44,6 +47,7 @@ class Learner:
         for name, value in settings.items():
             self.header[name] = value
         self.tables.states["first_in"] = self.pairs["first_out"] = NONE
+        self.tables.states["depth"] = n_states
         self.pairs["estimate_at"], self.pairs["bound"] = n_known, self.highest_value
 
     @property

@@ -29,8 +29,12 @@ class LargestQ:
         self.q, self.tasks = np.maximum(self.q, q), self.tasks + 1
 
     def bound(self, p_min: float, delta: float) -> np.ndarray | float:
-        """`q`, once a task of probability `p_min` has been met but for a chance of `delta`."""
-        return self.q if (1 - p_min) ** self.tasks <= delta else math.inf
+        """`q`, once a task of probability `p_min` has been met but for a chance of `delta`.
+
+        A task that was missed would stay unsolved under it, so ever rarer ones go without.
+        """
+        enough = (1 - p_min) ** self.tasks <= delta
+        return self.q if enough and math.isqrt(self.tasks) ** 2 != self.tasks else math.inf
 
 
 @stored("source")

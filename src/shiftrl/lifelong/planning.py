@@ -3,18 +3,22 @@
 import numba
 import numpy as np
 
+from shiftrl._errors import InputError
 from shiftrl.data.mdp import MDP
 from shiftrl.lifelong._checks import check_amount, check_count, check_gamma, check_tables
 
 Rows = tuple[np.ndarray, ...]
 _compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 _ROUND_TRIPS = 4
+_USEFUL = 1e-6
+"""The largest error, as a share of the values, that may stand in for a finer tolerance."""
+
 _ALIKE = 0.02
 _ROUNDING = 16 * np.finfo(float).eps
 
 
 def solve(task: MDP, gamma: float, *, tolerance: float = 1e-8) -> np.ndarray:
-    """Q*[s, a] in the task's reward units, within `tolerance` or the limit of float64."""
+    """Q*[s, a] in the task's reward units, within `tolerance` or a millionth of the values."""
     check_tables(task)
     check_amount("tolerance", tolerance)
     return optimal_q(
@@ -65,8 +69,16 @@ def optimal_q(
         change = updated - values
         least, most = change.min(), change.max()
         gap = most - least
-        if not (gap * reach > 2 * tolerance and gap > _ROUNDING * np.abs(updated).max()):
-            break
+        size = np.abs(updated).max()
+        if not (gap * reach > 2 * tolerance and gap > _ROUNDING * size):
+            if (
+                _ROUNDING * size * reach <= tolerance
+                or np.abs(updated + reach * least).max() >= size / 2
+            ):
+                break
+            # Most of the values' size is an offset, whose rounding hides their differences.
+            values = updated + reach * least
+            continue
         values, updated = updated, values
         # Where states mix quickly, all values move alike and the gap soon closes. Elsewhere
         # values have far to travel, and sweeps in place carry them there.
@@ -74,6 +86,10 @@ def optimal_q(
             _policy_sweeps(rows, gamma, values, updated, policy, min(rounds + 1, _ROUND_TRIPS))
         else:
             _sweeps_in_place(rows, gamma, values, policy)
+    if gap * reach > max(2 * tolerance, _USEFUL * size):
+        raise InputError(
+            f"gamma {gamma} is too near 1: float64 gives the values only to ±{gap * reach / 2:.2g}"
+        )
     return q + reach * (least + most) / 2
 
 

@@ -39,6 +39,7 @@ class SafeRMax(Agent):
 
     _: KW_ONLY
     audit_every: int = 500
+    unseen_chance: float = 0.35
 
     _pool: Pool | None = field(default=None, init=False, repr=False)
 
@@ -51,7 +52,7 @@ class SafeRMax(Agent):
         header["refines"] = True
         if self._pool is not None:
             learner.load(self._pool)
-            header["borrows"] = True
+            header["borrows"], header["unseen_chance"] = True, self.unseen_chance
             header["reward_margin"] = _REWARD_MARGIN * header["reward_span"]
             self._schedule_audit(learner)
 

@@ -66,12 +66,12 @@ class TrackingFeatures(FeatureExtractor):
         # Whatever the logs held, an action of the policy's own is never wild.
         low, high = np.sort([*bounds[:, states:-1], *actions.bounds], axis=0)[[0, -1]]
         bounds[:, states:-1] = low - (high - low), high + (high - low)
-        axes, rough = model.calibration.axes, policy.criteria.roughness(model)
+        axes = model.calibration.axes
         return cls(
             policy.extractor,
             model.layout,
             actions,
-            Filter.of(model, policy.grid, reading.change_factors, reading.uncertainty, rough),
+            Filter.of(model, policy.grid, reading.change_factors, reading.uncertainty),
             policy.coverage,
             in_slots(axes.for_policy(np.eye(len(axes.block)))),
             bounds.astype(np.float32),

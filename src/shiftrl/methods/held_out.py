@@ -49,8 +49,10 @@ def model_error(
         np.add.at(weights, own[np.argsort(distances, axis=1)[:, :NEIGHBOURS]], 1)
     weights /= weights.sum()
     bias = float(weights @ gaps)
-    # The rows are only near the path, so the correction is itself in doubt.
-    return bias, math.hypot(np.linalg.norm(weights * (gaps - bias)), bias / 2)
+    # The rows are only near the path, so the correction is itself in doubt. And the model resolves
+    # the reward only to its noise floor, an error that a steady policy repeats at every step.
+    floor = policy.model.fit.mechanisms.noise_floor * policy.model.layout.effect_scale[-2]
+    return bias, math.hypot(np.linalg.norm(weights * (gaps - bias)), bias / 2, floor)
 
 
 def _value_gaps(

@@ -139,7 +139,8 @@ def learn_in_model(
             "alone; give a reward that says how good every row is, or add a simulator"
         )
     actions, extractor = dataset.interface.actions, dataset.extractor(model.visible_states)
-    world = imagine(model, dataset)
+    best = max(float(np.max(np.asarray(log.rewards))) for log in dataset.numbered.values())
+    world = replace(imagine(model, dataset), best_reward=best)
     cautious = replace(world, penalty=PENALTY * float(model.layout.effect_scale[-2]))
     bench = Bench.of(model, dataset, world, extractor)
     if learner is None:

@@ -131,7 +131,8 @@ class ImaginedDomains(Dynamics):
 
     It observes the window followed by that domain's row of `labels`. It is cut short where the
     members disagree by more than `most_doubt`, as at a contact that the data do not pin down.
-    Each unit of doubt costs `penalty` in reward (Yu et al., 2020).
+    Each unit of doubt costs `penalty` in reward (Yu et al., 2020), and no step is
+    paid more than `best_reward`.
     """
 
     layout: Layout
@@ -144,6 +145,7 @@ class ImaginedDomains(Dynamics):
     actions: Actions = eqx.field(static=True)
     most_doubt: float = 0.5
     penalty: float = 0.0
+    best_reward: float = np.inf
 
     def reset(self, key: PRNGKeyArray) -> State:
         sizes = jnp.array([len(self.starts.rows), len(self.factors)])
@@ -166,6 +168,7 @@ class ImaginedDomains(Dynamics):
         # The expected reward teaches the same policy as a sample of it, with less noise.
         effects = jnp.append(means.mean(0) + chance.at[-1].set(0), 0)
         reached, reward = layout.outcome(state.window, effects)
+        reward = jnp.minimum(reward, self.best_reward)
         row = self.tape.onward[state.row]
         reached = reached.at[np.array(self.tape.columns, int)].set(self.tape.values[row])
         reached = jnp.where(layout.window.discrete, reached.round(), reached).clip(*self.bounds)

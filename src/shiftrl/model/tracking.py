@@ -20,6 +20,9 @@ from shiftrl.model.imagination import imagined_factors
 from shiftrl.model.mechanisms import Mechanisms
 from shiftrl.model.model import Model
 
+REWARD_ERROR = 0.1
+"""As a share of its spread. A policy sits at the reward's peak, which a model rounds off."""
+
 POINTS = 128
 ANCHORS = 24
 """Where θ bends the mechanisms. Where it is linear, one more than the factors is exact."""
@@ -81,6 +84,7 @@ class Filter(eqx.Module):
         outlier: An error of so many standard deviations says no more by being larger.
         floor: The nats by which a point can trail the best, and so the evidence that a jump needs.
         sharpness: The power to which the odds are raised for acting.
+        jump: The strain that a change of θ costs.
         alarm: The strain at which an effect misfits. A step adds at most about 2.
     """
 
@@ -93,17 +97,16 @@ class Filter(eqx.Module):
     fixed: Float[np.ndarray, "2 axes"]
     allowance: Float[np.ndarray, "effects 1"]
     slack: Float[np.ndarray, " effects"] | None
-    resolution: float = eqx.field(static=True, default=0.05)
+    resolution: float = eqx.field(static=True, default=0.03)
     tails: float = eqx.field(static=True, default=5.0)
     outlier: float = eqx.field(static=True, default=5.0)
     floor: float = eqx.field(static=True, default=14.0)
     sharpness: float = eqx.field(static=True, default=3.0)
-    alarm: float = eqx.field(static=True, default=15.0)
+    jump: float = eqx.field(static=True, default=14.0)
+    alarm: float = eqx.field(static=True, default=12.0)
 
     @classmethod
-    def of(
-        cls, model: Model, grid: Grid, estimate: np.ndarray, error: np.ndarray, rough: np.ndarray
-    ) -> "Filter":
+    def of(cls, model: Model, grid: Grid, estimate: np.ndarray, error: np.ndarray) -> "Filter":
         """From a belief of `estimate` ± `error`, which becomes one more point and anchor."""
         axes, needed = model.calibration.axes, model.visible_states & ~model.exogenous
         effects = np.append(needed, [model.fit.mechanisms.masks.inputs[-2].any(), False])
@@ -119,7 +122,8 @@ class Filter(eqx.Module):
         interpolation[:, -1, -1] = interpolation[~membership.any(0), -1] = 1
         anchors = axes.raw(np.vstack([grid.anchors, estimate]))[:, mechanisms.masks.block]
         slack = 0.5 + model.calibration.usual_misfit[1, effects].clip(max=1)
-        rough = np.maximum(rough, 3 * model.calibration.lasting_error)
+        rough = np.maximum(model.calibration.transfer_error, 3 * model.calibration.lasting_error)
+        rough[-2] = max(rough[-2], REWARD_ERROR)
         fixed, allowance = np.array([estimate, error]) * ~axes.minimal, rough[effects, None] ** 2
         belief = points, prior.clip(-cls.floor), fixed
         parts = anchors.swapaxes(0, 1), interpolation, membership, *belief, allowance, slack
@@ -175,12 +179,12 @@ class Filter(eqx.Module):
         if strain is None or self.slack is None:
             return odds, None
 
-        # Page's cumulative sums at each point: of errors to each side, and of their size. A point
-        # can take over the best one's record at a price, so one jump fits and a restless θ does not.
+        # Page's cumulative sums at each point: of errors to each side, and of their size. Any point
+        # can take the best one's record at a price, so one jump fits and a restless θ does not.
         errors, slack = errors.clip(-3, 3), self.slack[:, None]
         excess = jnp.stack([errors - slack, -errors - slack, jnp.abs(errors) - 1 - slack])
         strain = jnp.clip(strain + present[:, None] * excess, 0, 2 * self.alarm)
-        return odds, jnp.minimum(strain, strain.max(0).min(-1, keepdims=True) + self.alarm / 2)
+        return odds, jnp.minimum(strain, strain.max(0).min(-1, keepdims=True) + self.jump)
 
     def misfitting(self, strain: np.ndarray) -> Int[np.ndarray, " found"]:
         """The effects that no θ has fitted of late."""

@@ -64,11 +64,6 @@ class Criteria:
     least_share: float = 0.5
     brief_gain: float = 3.0
 
-    def roughness(self, model: Model) -> Float[np.ndarray, " effects"]:
-        """The error that each effect is allowed in a new domain, beyond its noise."""
-        changes = model.fit.mechanisms.masks.factors.any(1)
-        return np.maximum(model.calibration.transfer_error, self.transfer_error * changes)
-
 
 @final
 @dataclass(frozen=True)
@@ -321,7 +316,8 @@ def _misfitting(
     """The effects that misfit by more than both chance and the held-out sources allow."""
     here, there = (_predicted(model, rows, each)[0] for each in (factors, nearest))
     # The model is rougher beyond the sources, in step with how far it has to reach.
-    rough = criteria.roughness(model)
+    changes = model.fit.mechanisms.masks.factors.any(1)
+    rough = np.maximum(model.calibration.transfer_error, criteria.transfer_error * changes)
     # A step is misread at both of its ends.
     rough[:-2] = np.hypot(rough[:-2], 2**0.5 * blur / model.layout.effect_scale[:-2])
     allowance = np.hypot(criteria.extrapolation_error * (here - there), rough[:, None])
