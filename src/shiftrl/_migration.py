@@ -56,6 +56,7 @@ _ADDED_TO_VERSION_1: dict[str, dict[str, Any]] = {
     "ObservedStates": {"origin": None},
     "QNetwork": {"branches": None},
     "RecallView": {"limit": 8.0},
+    "SafeRMax": {"unseen_chance": 0.0},
     "Trajectories": {"times": None, "input_names": ()},
     "Vectors": {"dtype": "float32"},
 }

@@ -1,4 +1,5 @@
 import math
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -81,6 +82,45 @@ def test_safe_rmax_is_not_harmed_by_what_it_knew(old, new, episodes, steps):
         last_return(agent, [old, old, new], episodes, steps, 8) for agent in (SafeRMax(), RMax())
     )
     assert safe >= 0.95 * plain
+
+
+@pytest.mark.parametrize("chance", [0.1, 0.3])
+def test_safe_rmax_finds_a_rare_prize_where_the_known_rewards_are_poor(chance):
+    def floor(chance):
+        env = GridEnv(["S" + "." * 7] + ["." * 8] * 7, rewards={".": 0.02, "S": 0.02})
+        env.P[1][3] = [(chance, 1, 1.0, False), (1 - chance, 1, 0.02, False)]
+        return MDP.from_gymnasium(env)
+
+    tasks = [floor(0.0), floor(chance)]
+    safe, plain = (last_return(agent, tasks, 300, 30, 100) for agent in (SafeRMax(), RMax()))
+    assert safe >= 0.85 * plain
+    assert plain > 0.4  # Without the prize, an episode earns 0.19.
+
+
+@pytest.mark.parametrize("make", [RMax, SafeRMax, LRMax, MaxQInit])
+@pytest.mark.parametrize("compiled", [True, False])
+def test_states_that_only_the_last_step_reaches_do_not_lure_for_ever(make, compiled):
+    env = GridEnv(["G..S......"])
+    task = MDP.from_gymnasium(env) if compiled else env
+    result = lifelong.run(make(), [task] * 2, 200, 4)
+    np.testing.assert_allclose(result.discounted_returns[:, -20:], 0.9**2)
+
+
+def test_a_state_that_was_out_of_reach_is_tried_once_a_shorter_way_shows():
+    agent = RMax(n_known=1)
+    agent.begin_task((5, 2))
+    for path in ([0, 1, 2, 3], [0, 1, 2, 3]):
+        for state, successor in pairwise(path):
+            agent.observe(state, 0, 0.0, successor)
+    assert agent.q_values[3].max() == 0
+    agent.observe(0, 1, 0.0, 2)
+    assert agent.q_values[3] == pytest.approx(10)
+
+
+def test_a_task_that_maxqinit_missed_is_solved_later():
+    usual, rare = (MDP([[[1], [1]]], [[0.5, reward]]) for reward in (0.1, 1.0))
+    returns = lifelong.run(MaxQInit(), [usual] * 12 + [rare] * 7, 20).returns[:, -1]
+    assert (returns[12], returns[-1]) == (5, 10)
 
 
 def test_safe_rmax_transfers_through_noisy_rewards():

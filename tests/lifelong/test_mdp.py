@@ -136,3 +136,10 @@ def test_tables_that_would_mislead_are_refused():
     ]:
         with pytest.raises(InputError, match=message):
             MDP.from_gymnasium(env)
+
+
+@pytest.mark.parametrize("gamma", [1 - 1e-6, 1 - 1e-8])
+def test_values_stay_exact_as_the_discount_nears_one(gamma):
+    cliff = MDP.from_gymnasium(gymnasium.make("CliffWalking-v1"))
+    thirteen_steps = -sum(gamma**step for step in range(13))
+    assert solve(cliff, gamma)[36].max() == pytest.approx(thirteen_steps, abs=1e-6)

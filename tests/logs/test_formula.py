@@ -54,4 +54,4 @@ def test_any_text_gives_finite_rewards_or_a_refusal(formula):
     try:
         assert np.isfinite(with_reward(log, formula, "here").rewards).all()
     except shiftrl.InputError as error:
-        assert str(error).startswith("here: the reward")
+        assert str(error).startswith("here: there is no column")

@@ -215,9 +215,11 @@ def test_without_target_data_the_goal_is_found_from_the_rewards(agent):
     assert policy.verdict == "uncertain"
     assert low < score(policy, goal_at(-1.5)) < high < low + 100
 
-    state = None
-    for position in np.linspace(-1, 1, 20):
-        _, state = policy.predict([position, 1.05], state)
+    env, state = goal_at(1)(), None
+    observation, _ = env.reset(seed=0)
+    for _ in range(20):
+        action, state = policy.predict(observation, state)
+        observation, *_ = env.step(action)
     assert "pass `reward=`" in policy.belief(state).reason
 
 

@@ -43,7 +43,12 @@ def interface_of(logs: Mapping[str, Trajectories]) -> Interface:
         )
     observations = first.observation_space
     if observations is None:
-        observations = spaces.Box(-np.inf, np.inf, (len(first.names),))
+        seen = first.observations
+        # An exported policy takes float32, unless that would blur a signal that is far from zero.
+        blurs = np.any(np.abs(seen.astype(np.float32) - seen) > 1e-3 * np.ptp(seen, axis=0) + 1e-6)
+        observations = spaces.Box(
+            -np.inf, np.inf, seen.shape[1:], np.float64 if blurs else np.float32
+        )
     actions = first.action_space
     if actions is None:
         taken = np.concatenate([log.flat_actions for log in logs.values()], dtype=float)

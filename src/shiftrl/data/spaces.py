@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cache, reduce
 from itertools import islice
 from operator import getitem
 from typing import Any, final
@@ -178,6 +178,7 @@ def combination(choices: Any, sizes: tuple[int, ...]) -> Any:
     return (choices * _strides(sizes)).sum(-1)
 
 
+@cache
 def _strides(sizes: tuple[int, ...]) -> np.ndarray:
     return math.prod(sizes) // np.cumprod(sizes, dtype=np.int32)
 

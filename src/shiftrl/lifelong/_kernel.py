@@ -21,6 +21,8 @@ _FINE, _COARSE = 1e-4, 0.1
 _PATIENCE = 32
 # A state is out of reach after so many episodes in a row that ended there, even if a way is known.
 _MOST_CUTS = 10
+# It is then valued as if its reward went on, and were better by this share.
+_OPTIMISM = 0.1
 
 
 def _record(**fields: str) -> np.dtype:
@@ -179,7 +181,8 @@ def _update(tables: Tables, state: int) -> bool:
     header.backups += 1
     best, greedy = -np.inf, 0
     out_of_reach = tables.states[state].cuts >= _MOST_CUTS
-    lasting = tables.states[state].arrival / (1 - header.gamma)
+    arrival = tables.states[state].arrival
+    lasting = (arrival + _OPTIMISM * abs(arrival)) / (1 - header.gamma)
     for pair in range(state * header.n_actions, (state + 1) * header.n_actions):
         if out_of_reach and tables.pairs[pair].status == UNKNOWN:
             tables.q[pair] = min(tables.pairs[pair].bound, lasting)

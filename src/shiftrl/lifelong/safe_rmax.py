@@ -6,7 +6,7 @@ from typing import final
 import numpy as np
 
 from shiftrl._storage import stored
-from shiftrl.lifelong._checks import check_count
+from shiftrl.lifelong._checks import check_amount, check_count
 from shiftrl.lifelong._kernel import BORROWED, UNKNOWN
 from shiftrl.lifelong._learner import NEVER, Learner
 from shiftrl.lifelong._models import Pool
@@ -27,6 +27,8 @@ class SafeRMax(Agent):
        outcomes that earlier tasks have shown there. One such sample is enough.
     2. Its missing samples, up to `n_known`, are then taken to be the best outcome on record. So
        the agent goes on trying a pair for as long as other odds could make it the best choice.
+       It may also hide a prize that no sample has shown. So the poorer the known rewards are, the
+       more samples a pair gets at once.
     3. Audits make borrowed pairs unknown again, for one more real sample each. They find the
        outcomes that no task has shown yet, and in the end leave no borrowed sample in use.
 
@@ -35,6 +37,8 @@ class SafeRMax(Agent):
     Args:
         audit_every: Steps per audit, on average. A pool of fewer pairs than this gets an audit
             per that many steps.
+        unseen_chance: After n real samples, a borrowed pair is valued as if it paid the highest
+            reward with this chance divided by n.
     """
 
     _: KW_ONLY
@@ -46,6 +50,7 @@ class SafeRMax(Agent):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("audit_every", self.audit_every)
+        check_amount("unseen_chance", self.unseen_chance)
 
     def _prepare(self, learner: Learner) -> None:
         header = learner.header

@@ -22,6 +22,9 @@ from shiftrl.model.table import TRAINING, Table
 HELD_OUT_ROWS, VISITS = 8192, 4096
 NEIGHBOURS = 5
 
+UNSEEN_ERROR = 0.045
+"""In spreads of the reward. A steady policy repeats an error that no row shows, at every step."""
+
 LEAST_FREEDOM = 0.1
 """The share of an action's spread that must not follow from the other causes."""
 
@@ -49,10 +52,9 @@ def model_error(
         np.add.at(weights, own[np.argsort(distances, axis=1)[:, :NEIGHBOURS]], 1)
     weights /= weights.sum()
     bias = float(weights @ gaps)
-    # The rows are only near the path, so the correction is itself in doubt. And the model resolves
-    # the reward only to its noise floor, an error that a steady policy repeats at every step.
-    floor = policy.model.fit.mechanisms.noise_floor * policy.model.layout.effect_scale[-2]
-    return bias, math.hypot(np.linalg.norm(weights * (gaps - bias)), bias / 2, floor)
+    # The rows are only near the path, so the correction is itself in doubt.
+    unseen = UNSEEN_ERROR * policy.model.layout.effect_scale[-2]
+    return bias, math.hypot(np.linalg.norm(weights * (gaps - bias)), bias / 2, unseen)
 
 
 def _value_gaps(

@@ -119,7 +119,9 @@ def choose_factors(
     is_state = np.arange(len(table.varying_inputs)) < len(table.layout.states)
     for size, form in FORMS:
         suits = on_a_curve if form == "curved" else ~on_a_curve | (size == 1)
-        unsettled = (best_excess > TOLERANCE) & suits & (size <= most)
+        # The free fit blurs a goal that moves, so matching it does not rule out a shift.
+        moved = np.equal(BLOCKS, TASK) & (TASK in block) & ((size, form) == (1, "shift"))
+        unsettled = ((best_excess > TOLERANCE) | moved) & suits & (size <= most)
         if size >= domains or not unsettled.any():
             continue
         gates = np.tile(np.arange(MAX_FACTORS) < size, (len(block), 1))
@@ -140,7 +142,8 @@ def choose_factors(
             # So many factors fit any domains at all, and a blend of two goals is seldom a goal.
             by_block[TASK] = max(by_block[TASK], 0) + 2 * TOLERANCE
         # A richer form must be clearly better, since it has more room to fit by chance.
-        better = unsettled & (by_block < 0.6 * best_excess)
+        bar = np.where(best_excess > TOLERANCE, 0.6 * best_excess, best_excess - 3 * TOLERANCE)
+        better = unsettled & (by_block < bar)
         best_excess = np.where(better, by_block, best_excess)
         best = best.mixed(trial, better)
         if extreme is not None:

@@ -59,6 +59,4 @@ class StateFeatures(FeatureExtractor):
     def features(self, window: Vector, change_factors: Vector) -> Vector:
         """`window` may be a longer one than this extractor's own."""
         standard = (window[..., : len(self.centre)] - self.centre) * self.gain
-        return window.__array_namespace__().concat(
-            [standard.clip(-self.limit, self.limit), change_factors], axis=-1
-        )
+        return jnp.concatenate([standard.clip(-self.limit, self.limit), change_factors], axis=-1)

@@ -51,9 +51,10 @@ def with_reward(log: Trajectories, formula: str, place: str) -> Trajectories:
 
     def refusal(problem: str) -> InputError:
         return InputError(
-            f"{place}: the reward {formula[:80]!r} is no column, and as a formula it {problem}. "
-            f"A formula has numbers, + - * / ** < >, the functions {', '.join(_FUNCTIONS)}, and "
-            f"the columns {quoted(list(columns))}; put a name with spaces in quotes"
+            f"{place}: there is no column {formula[:80]!r} for the reward, and as a formula it "
+            f"{problem}. A formula has numbers, + - * / ** < >, "
+            f"the functions {', '.join(_FUNCTIONS)}, "
+            f"and the columns {quoted(list(columns))}; put a name with spaces in quotes"
         )
 
     def value(node: ast.expr) -> Any:
