@@ -90,6 +90,10 @@ def _over_a_batch(row: Any, interface: Interface, offsets: np.ndarray | None, st
             node("Constant", [], ["offsets"], value=numpy_helper.from_array(offsets)),
             node("Add", ["precise", "offsets"], [seen := "centred"]),
         ]
+    # Runtimes warn about constants that nothing reads.
+    read = {name for each in row.graph.node for name in each.input}
+    for unread in [each for each in row.graph.initializer if each.name not in read]:
+        row.graph.initializer.remove(unread)
     scan = {"body": row.graph, "num_scan_inputs": 3}
     nodes += [
         node("Cast", [seen], ["seen"], to=TensorProto.FLOAT),
