@@ -99,8 +99,23 @@ def alarms(folder):
             print(f"seed {seed}, {name}: {count} false alarms in {raised.size:,} steps", flush=True)
 
 
+def gaps_from_python(policy, session, env, episode):
+    """ONNX drives. One Python copy is told the applied action, and one assumes its own."""
+    (seen, _), reward, ended, applied = env.reset(seed=episode), 0.0, False, None
+    packed, told, untold = np.zeros((1, session.get_inputs()[2].shape[1]), np.float32), None, None
+    gaps = []
+    while not ended:
+        one, told = policy.predict(seen, told, reward=reward, action=applied)
+        other, untold = policy.predict(seen, untold, reward=reward)
+        feed = {"observation": seen[None], "reward": np.float32([reward]), "state": packed}
+        (applied,), packed = session.run(None, feed)
+        gaps.append([np.abs(applied - each).max() for each in (one, other)])
+        seen, reward, _, ended, _ = env.step(applied)
+    return np.max(gaps, axis=0), feed
+
+
 def onnx(folder):
-    """The largest gap between ONNX's actions and Python's over 3 episodes, and a step's time."""
+    """The largest gap between ONNX's actions and Python's in 15 episodes, and a step's time."""
     import onnxruntime
 
     for name in ("oven", "pendulum", "pendulum-continuous", "moving-goal"):
@@ -109,24 +124,15 @@ def onnx(folder):
             policy, file = fitted(name, seed, folder).adapt(), Path(folder, "policy.onnx")
             policy.export(file)
             session, env = onnxruntime.InferenceSession(file), fleet.make(fleet.targets[0])
-            for episode in range(3):
-                (seen, _), state, reward, ended = env.reset(seed=episode), None, 0.0, False
-                packed = np.zeros((1, session.get_inputs()[2].shape[1]), np.float32)
-                while not ended:
-                    action, state = policy.predict(seen, state, reward=reward)
-                    feed = {
-                        "observation": seen[None],
-                        "reward": np.float32([reward]),
-                        "state": packed,
-                    }
-                    exported, packed = session.run(None, feed)
-                    gaps.append(np.abs(exported[0] - action).max())
-                    seen, reward, _, ended, _ = env.step(action)
+            for episode in range(5):
+                gap, feed = gaps_from_python(policy, session, env, episode)
+                gaps.append(gap)
             began = time.perf_counter()
             for _ in range(2000):
                 session.run(None, feed)
             times.append((time.perf_counter() - began) / 2000 * 1e6)
-        print(f"{name}: a gap of {max(gaps):.1g}, at {np.round(times)} µs a step")
+        told, untold = np.max(gaps, axis=0)
+        print(f"{name}: told {told:.1g}, untold {untold:.1g}, at {np.round(times)} µs a step")
 
 
 if __name__ == "__main__":

@@ -110,7 +110,7 @@ class TrackingFeatures(FeatureExtractor):
             odds, strain = self.filter.update(odds, strain, causes, effects[columns], present)
         slots = context.change_factors
         if len(self.filter.prior):
-            slots = self.coverage(self.filter.choice(odds) @ self.to_slots)
+            slots = self.coverage(self.filter.mean(odds) @ self.to_slots)
         memory = Memory(window, age, odds, strain, memory.checked + usable)
         return memory, self.states.features(window, slots)
 

@@ -83,7 +83,6 @@ class Filter(eqx.Module):
         tails: The degrees of freedom of the errors' Student-t distribution.
         outlier: An error of so many standard deviations says no more by being larger.
         floor: The nats by which a point can trail the best, and so the evidence that a jump needs.
-        sharpness: The power to which the odds are raised for acting.
         jump: The strain that a change of θ costs.
         alarm: The strain at which an effect misfits. A step adds at most about 2.
     """
@@ -101,7 +100,6 @@ class Filter(eqx.Module):
     tails: float = eqx.field(static=True, default=5.0)
     outlier: float = eqx.field(static=True, default=5.0)
     floor: float = eqx.field(static=True, default=14.0)
-    sharpness: float = eqx.field(static=True, default=3.0)
     jump: float = eqx.field(static=True, default=14.0)
     alarm: float = eqx.field(static=True, default=12.0)
 
@@ -146,10 +144,8 @@ class Filter(eqx.Module):
         shape = 3, len(self.anchors), POINTS
         return None if self.slack is None else np.zeros(shape, np.float32)
 
-    def choice(self, odds: Array) -> Float[Array, " axes"]:
-        """The θ to act on. It leans to the likeliest, since the mean of two rivals is neither."""
-        weights = jax.nn.softmax(self.sharpness * odds)
-        return weights.reshape(-1) @ self.points.reshape(odds.size, -1)
+    def mean(self, odds: Array) -> Float[Array, " axes"]:
+        return jax.nn.softmax(odds).reshape(-1) @ self.points.reshape(odds.size, -1)
 
     def moments(self, odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The belief's mean and standard deviation, on the host."""
@@ -171,8 +167,10 @@ class Filter(eqx.Module):
         blur = self.allowance + self.resolution**2 * means.var(1, keepdims=True)
         at_anchors = jnp.stack([effects[:, None] - means, jnp.log(noises**2 + blur) / 2], 1)
         errors, log_noise = jnp.unstack(at_anchors @ self.interpolation, axis=1)
-        errors *= jnp.exp(-log_noise)
-        squares = jnp.minimum(errors**2, self.outlier**2)
+        # An error within the model's own is no evidence, however long a steady machine repeats it.
+        least, scale = self.mechanisms.noise_floor, jnp.exp(-log_noise)
+        telling = (errors - errors.clip(-least, least)) * scale
+        squares = jnp.minimum(telling**2, self.outlier**2)
         losses = (self.tails + 1) / 2 * jnp.log(self.tails + squares) + log_noise
         odds -= (self.membership * present) @ losses
         odds = jnp.maximum(odds - odds.max(1, keepdims=True), -self.floor)
@@ -181,7 +179,7 @@ class Filter(eqx.Module):
 
         # Page's cumulative sums at each point: of errors to each side, and of their size. Any point
         # can take the best one's record at a price, so one jump fits and a restless θ does not.
-        errors, slack = errors.clip(-3, 3), self.slack[:, None]
+        errors, slack = (errors * scale).clip(-3, 3), self.slack[:, None]
         excess = jnp.stack([errors - slack, -errors - slack, jnp.abs(errors) - 1 - slack])
         strain = jnp.clip(strain + present[:, None] * excess, 0, 2 * self.alarm)
         return odds, jnp.minimum(strain, strain.max(0).min(-1, keepdims=True) + self.jump)
