@@ -20,7 +20,7 @@ from shiftrl.model.layout import Layout, Rows
 from shiftrl.model.mechanisms import Mechanisms, Weights
 from shiftrl.model.table import TRAINING, Table
 
-HORIZON, RUNS, STEPS, RATE = 128, 16, 400, 3e-3
+HORIZON, RUNS, STEPS, RATE = 128, 16, 800, 3e-3
 JUDGED_RUNS, JUDGED_ROWS = 128, 4096
 
 TOLERATED = 0.1
