@@ -83,8 +83,8 @@ class Runner:
             raise InputError("the reward holds NaN or infinity")
         seed = None if deterministic else int(np.random.default_rng().integers(2**31))
 
-        memory, chosen = self.decide(self.leaves, memory, batch, previous, outcome, seed)
-        chosen = np.asarray(chosen)
+        memory, decided = self.decide(self.leaves, memory, batch, previous, outcome, seed)
+        chosen = np.asarray(decided)
         answer = actions.decode(chosen)
         return (answer[0] if single else answer), None if memory is None else (memory, chosen)
 
