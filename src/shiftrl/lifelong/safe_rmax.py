@@ -43,7 +43,7 @@ class SafeRMax(Agent):
 
     _: KW_ONLY
     audit_every: int = 500
-    unseen_chance: float = 0.35
+    unseen_chance: float = 0.25
 
     _pool: Pool | None = field(default=None, init=False, repr=False)
 
