@@ -56,6 +56,13 @@ _ADDED_TO_VERSION_1: dict[str, dict[str, Any]] = {
     "ObservedStates": {"origin": None},
     "QNetwork": {"branches": None},
     "RecallView": {"limit": 8.0},
+    "SAC": {
+        "layer_norm": True,
+        "pessimism": 1.0,
+        "recency": 0.0,
+        "exploration": 0.2,
+        "plateau": 0.0,
+    },
     "SafeRMax": {"unseen_chance": 0.0},
     "Trajectories": {"times": None, "input_names": ()},
     "Vectors": {"dtype": "float32"},
@@ -80,6 +87,8 @@ _CRITERIA_OF_VERSION_1 = {
 def from_version_1(name: str, fields: dict[str, Any]) -> Node:
     """The object that version 1 stored as the class `name`. Its `fields` are migrated already."""
     fields = fields | _ADDED_TO_VERSION_1.get(name, {})
+    if {"seed", "steps", "perception"} <= fields.keys():  # Any transfer method.
+        fields["samples"] = None
     match name:
         case "AdaRL":
             fields["policies"] = fields.pop("skills")

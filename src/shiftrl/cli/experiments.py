@@ -16,6 +16,9 @@ def run(
     out: Annotated[Path, Option(metavar="DIR", help="A new folder, or one to resume.")],
     seeds: Annotated[int | None, Option(metavar="N", help="Run seeds 0 to N - 1.")] = None,
     methods: Annotated[str | None, Option(metavar="A,B,C", help="Run these methods.")] = None,
+    source_budgets: Annotated[
+        str | None, Option(metavar="N,N,N", help="Fit each method within each of these samples.")
+    ] = None,
     workers: Annotated[
         int | None, Option(metavar="N", help="Local processes; one for each core by default.")
     ] = None,
@@ -36,7 +39,13 @@ def run(
         else experiments.RayCluster(ray, cpus, gpus)
     )
     names = None if methods is None else [name.strip() for name in methods.split(",")]
-    experiment = experiments.load(spec, seeds=seeds, methods=names)
+    try:
+        budgets = None if source_budgets is None else list(map(int, source_budgets.split(",")))
+    except ValueError:
+        raise InputError(
+            f"--source-budgets takes whole numbers, as in 10000,30000; got {source_budgets!r}"
+        ) from None
+    experiment = experiments.load(spec, seeds=seeds, methods=names, source_budgets=budgets)
     try:
         experiments.run(experiment, out, pool=pool)
     except KeyboardInterrupt:

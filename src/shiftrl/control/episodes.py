@@ -23,6 +23,10 @@ class Episodes(NamedTuple):
     lengths: Int[np.ndarray, " episodes"]
     terminated: Bool[np.ndarray, " episodes"]
 
+    @classmethod
+    def unplayed(cls, count: int) -> "Episodes":
+        return cls(np.zeros(count), np.zeros(count, int), np.zeros(count, bool))
+
     def of(self, domain: int, domains: int) -> "Episodes":
         """Those of one domain, in a stream from `open_stream`."""
         return Episodes(*(column[domain::domains] for column in self))
@@ -40,9 +44,16 @@ def key_of(*numbers: int) -> Any:
 
 def play(stream: Stream, behaviour: Behaviour, seed: int) -> Episodes:
     """One episode in each environment of `stream`."""
-    run = stream.start(seed)
+    return play_with_rewards(stream, behaviour, seed)[0]
+
+
+def play_with_rewards(
+    stream: Stream, behaviour: Behaviour, seed: int
+) -> tuple[Episodes, Float[np.ndarray, "steps episodes"]]:
+    """`play`, and the reward of each step. It is zero after an episode's end."""
+    run, rewards = stream.start(seed, once=True), []
     envs = len(run.steps_left)
-    returns, lengths, playing = np.zeros(envs), np.zeros(envs, int), np.ones(envs, bool)
+    lengths, playing = np.zeros(envs, int), np.ones(envs, bool)
     terminated = ~playing
     length = ROLLOUT if isinstance(stream, CompiledStream) else 10
     while playing.any():
@@ -50,12 +61,12 @@ def play(stream: Stream, behaviour: Behaviour, seed: int) -> Episodes:
         run.check()
         ended = np.asarray(rows.ended)
         counts = playing & (np.cumsum(ended, 0) - ended == 0)
-        returns += np.sum(np.asarray(rows.rewards, float) * counts, 0)
+        rewards.append(np.asarray(rows.rewards, float) * counts)
         lengths += counts.sum(0)
         terminated |= np.any(np.asarray(rows.terminated) & counts, 0)
         playing &= ~ended.any(0)
-        stream.retire(~playing)
-    return Episodes(returns, lengths, terminated)
+    by_step = np.concatenate(rewards)
+    return Episodes(by_step.sum(0), lengths, terminated), by_step
 
 
 def record(
@@ -67,15 +78,16 @@ def record(
     steps: int,
     seed: int,
 ) -> list[Trajectories]:
-    """Each domain's transitions, about `steps` in all, as its context's sensor reads them.
+    """Each domain's transitions, up to `steps` in all, as its context's sensor reads them.
 
     All domains get the same seeds. A hidden draw that lasts for a whole episode then falls alike in
     each, where by chance it would pass for a difference between them.
     """
-    length = 32
+    each = max(steps // envs, 1)
+    length = min(each, 32)
     with open_stream(domains, extractor, contexts, envs) as stream:
         run, rollouts = stream.start(seed, alike=len(domains)), []
-        for index in range(max(1, round(steps / (envs * length)))):
+        for index in range(each // length):
             run, rows = stream.rollout(run, behaviour, key_of(seed, index), length, True)
             run.check()
             rollouts.append(jax.device_get(rows[1:]))

@@ -32,8 +32,8 @@ class Learner(ABC):
     """The frozen settings of an algorithm. `progress` runs from 0 to 1 over one training.
 
     `steps` is the number of environment steps to train for when the caller names none.
-    Each checkpoint is tested on `test_episodes`. These and training's end after `episode_steps`.
-    With `keep_replay`, a replay buffer lives on after the warm-up.
+    Each checkpoint is tested on `test_episodes`; with none, the last is kept. These and training's
+    end after `episode_steps`. With `keep_replay`, a replay buffer lives on after the warm-up.
     Nothing is bootstrapped past a reward of size `final_reward` or more, such as a game's point.
     A `resumable` training starts new episodes at each checkpoint, so that the runner can save it.
     """

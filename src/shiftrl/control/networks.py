@@ -54,32 +54,35 @@ class Body(eqx.Module):
 @final
 @stored("mlp")
 class MLP(Body):
-    """Hidden layers with layer norm and ReLU. Without the norm, Q-learning often diverges."""
+    """Hidden layers with ReLU. Without layer `norm`, Q-learning with no target often diverges."""
 
     weights: list[Array]
     biases: list[Array]
     gains: list[Array]
     shifts: list[Array]
 
-    def __init__(self, sizes: Sequence[int], rng: np.random.Generator) -> None:
+    def __init__(self, sizes: Sequence[int], rng: np.random.Generator, norm: bool = True) -> None:
         # NumPy draws the weights, because JAX would compile a program for every shape.
         def uniform(inputs: int, *shape: int) -> Array:
             return jnp.asarray(rng.uniform(-1, 1, shape).astype(np.float32) / inputs**0.5)
 
         self.weights = [uniform(inputs, inputs, outputs) for inputs, outputs in pairwise(sizes)]
         self.biases = [uniform(inputs, outputs) for inputs, outputs in pairwise(sizes)]
-        self.gains = [jnp.asarray(np.ones(size, np.float32)) for size in sizes[1:-1]]
-        self.shifts = [jnp.asarray(np.zeros(size, np.float32)) for size in sizes[1:-1]]
+        normed = sizes[1:-1] if norm else []
+        self.gains = [jnp.asarray(np.ones(size, np.float32)) for size in normed]
+        self.shifts = [jnp.asarray(np.zeros(size, np.float32)) for size in normed]
 
     def __call__(self, inputs: Features) -> Float[Array, "*batch outputs"]:
         hidden = inputs.reshape(-1, inputs.shape[-1])
-        for weight, bias, gain, shift in zip(
-            self.weights, self.biases, self.gains, self.shifts, strict=False
-        ):
-            # Centring the weights centres the outputs, and is cheaper than doing it per row.
-            hidden = hidden @ (weight - weight.mean(1, keepdims=True)) + (bias - bias.mean())
-            spread = jnp.mean(hidden**2, -1, keepdims=True)
-            hidden = jax.nn.relu(hidden * jax.lax.rsqrt(spread + 1e-5) * gain + shift)
+        for layer, (weight, bias) in enumerate(zip(self.weights[:-1], self.biases, strict=False)):
+            if self.gains:
+                # Centring the weights centres the outputs, and is cheaper than doing it per row.
+                hidden = hidden @ (weight - weight.mean(1, keepdims=True)) + (bias - bias.mean())
+                spread = jnp.mean(hidden**2, -1, keepdims=True)
+                hidden *= jax.lax.rsqrt(spread + 1e-5)
+                hidden = jax.nn.relu(hidden * self.gains[layer] + self.shifts[layer])
+            else:
+                hidden = jax.nn.relu(hidden @ weight + bias)
         return (hidden @ self.weights[-1] + self.biases[-1]).reshape(*inputs.shape[:-1], -1)
 
     def rebased(self, matrix: Float[Array, "new old"], offset: Float[Array, " old"]) -> "MLP":

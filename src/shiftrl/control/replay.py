@@ -81,8 +81,11 @@ class Replay(eqx.Module):
         )
         return Replay(kept, self.added + valid.sum(), errors)
 
-    def sample(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> PyTree:
-        slots = jax.random.randint(key, shape, 0, jnp.minimum(self.added, self.capacity))
+    def sample(self, key: PRNGKeyArray, shape: tuple[int, ...], recency: float = 0.0) -> PyTree:
+        """A row's chance goes with its place from oldest to newest, to the power `recency`."""
+        held = jnp.minimum(self.added, self.capacity)
+        places = (jax.random.uniform(key, shape) ** (1 / (1 + recency)) * held).astype(int)
+        slots = (self.added - held + jnp.minimum(places, held - 1)) % self.capacity
         return self.take(slots)
 
     def take(self, slots: Array) -> PyTree:

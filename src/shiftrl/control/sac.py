@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import final
 
 import equinox as eqx
@@ -86,7 +87,10 @@ class SAC(Learner):
     """The default learner for continuous actions.
 
     It makes `updates` gradient steps after each rollout, on returns of up to `lookahead` steps.
-    `temperature` is where the weight of entropy starts; it is then tuned automatically.
+    `temperature` is where the weight of entropy starts; it is then tuned automatically. A value is
+    the share `pessimism` of the way from the critics' mean to the lower one. With a `recency` of
+    1, a row is replayed in proportion to how new it is. Random actions die down over the share
+    `exploration` of training. The learning rate holds for the share `plateau`, and then falls.
     """
 
     steps: int = 200_000
@@ -102,6 +106,40 @@ class SAC(Learner):
     temperature: float = 0.02
     final_epsilon: float = 0.02
     persistence: float = 0.75
+    layer_norm: bool = True
+    pessimism: float = 1.0
+    recency: float = 0.0
+    exploration: float = 0.2
+    plateau: float = 0.0
+
+    @classmethod
+    def for_size(cls, states: int, actions: int) -> "SAC":
+        """The settings for a problem with so many numbers in its state and in its action.
+
+        Many joints need wider networks and far more gradient steps. A gait also keeps changing as
+        it is learned, so old rows mislead, and layer norm slows the critics down.
+        """
+        if actions < 3 or states * actions < 30:
+            return cls()
+        width = 128 if states * actions < 100 else 192 if states * actions < 500 else 256
+        return cls(
+            steps=500_000,
+            envs=16,
+            rollout_length=16,
+            hidden=(width, width),
+            updates=64,
+            lookahead=2,
+            target_rate=0.1,
+            learning_rate=3e-3 * 128 / width,
+            final_epsilon=0.0,
+            exploration=0.1,
+            plateau=0.5,
+            persistence=0.0,
+            layer_norm=False,
+            pessimism=0.5,
+            recency=1.0,
+            keep_replay=True,
+        )
 
     def with_discount(self, discount: float) -> "SAC":
         # Rewards that are summed hold the cost of exploring, which a short horizon cannot dilute.
@@ -111,8 +149,9 @@ class SAC(Learner):
     def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> ActorCritic:
         if not isinstance(actions, ContinuousActions):
             raise InputError(f"SAC needs continuous actions, got {actions}")
-        actor = MLP([features, *self.hidden, 2 * actions.count], rng)
-        first, second = (MLP([features + actions.count, *self.hidden, 1], rng) for _ in range(2))
+        layers = partial(MLP, rng=rng, norm=self.layer_norm)
+        actor = layers([features, *self.hidden, 2 * actions.count])
+        first, second = (layers([features + actions.count, *self.hidden, 1]) for _ in range(2))
         log_temperature = jnp.asarray(np.log(np.float32(self.temperature)))
         return ActorCritic(actor, (first, second), log_temperature)
 
@@ -121,7 +160,7 @@ class SAC(Learner):
         return LearnerState(network, (network.critics, start_adam(network), replay))
 
     def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> Sampled:
-        epsilon = anneal(1.0, self.final_epsilon, progress / 0.2)
+        epsilon = anneal(1.0, self.final_epsilon, progress / self.exploration)
         return Sampled(state.network, EpsilonGreedy(None, epsilon, actions, self.persistence))
 
     def update(
@@ -130,18 +169,23 @@ class SAC(Learner):
         targets, moments, replay = state.rest
         replay = replay.add(*multi_step(experience, self.discount, self.lookahead))
         # Full steps on the first few rows would undo a network that arrives already trained.
-        rate = self.learning_rate * anneal(1.0, 0.05, progress)
+        rate = self.learning_rate * anneal(
+            1.0, 0.05, jnp.maximum(progress - self.plateau, 0) / (1 - self.plateau)
+        )
         rate *= anneal(0.0, 1.0, replay.added / min(WARM_UP_ROWS, self.capacity))
+
+        # No state is worth more than the best row for ever. The cap stops critics from diverging.
+        most = jnp.max(replay.rows.returns / (1 - replay.rows.discounts + 1e-6))
 
         def descend(carry: PyTree, drawn: tuple[Transitions, Array]) -> tuple[PyTree, None]:
             network, targets, moments = carry
-            gradients = jax.grad(soft_loss)(network, targets, *drawn)
+            gradients = jax.grad(soft_loss)(network, targets, *drawn, self.pessimism, most)
             network, moments = adam_step(network, gradients, moments, rate)
             targets = optax.incremental_update(network.critics, targets, self.target_rate)
             return (network, targets, moments), None
 
         batch_key, noise_key = jax.random.split(key)
-        batches = replay.sample(batch_key, (self.updates, self.batch_size))
+        batches = replay.sample(batch_key, (self.updates, self.batch_size), self.recency)
         drawn = batches, jax.random.normal(noise_key, batches.actions.shape)
         (network, *rest), _ = jax.lax.scan(descend, (state.network, targets, moments), drawn)
         return LearnerState(network, (*rest, replay))
@@ -158,12 +202,22 @@ def squashed_gaussian(
     return jnp.tanh(unbounded), log_density.sum(-1)
 
 
-def lower_value(critics: Critics, features: Features, actions: Commands) -> Float[Array, "*batch"]:
+def lower_value(
+    critics: Critics, features: Features, actions: Commands, pessimism: float = 1.0
+) -> Float[Array, "*batch"]:
     inputs = jnp.concatenate([features, actions], -1)
-    return jnp.minimum(*(critic(inputs)[..., 0] for critic in critics))
+    first, second = (critic(inputs)[..., 0] for critic in critics)
+    return (first + second - pessimism * jnp.abs(first - second)) / 2
 
 
-def soft_loss(network: ActorCritic, targets: Critics, batch: Transitions, noise: Commands) -> Array:
+def soft_loss(
+    network: ActorCritic,
+    targets: Critics,
+    batch: Transitions,
+    noise: Commands,
+    pessimism: float,
+    most: Array,
+) -> Array:
     """The losses of the critics, the actor and the temperature, each reaching only its own part."""
     fixed = jax.lax.stop_gradient(network)
     temperature = jnp.exp(fixed.log_temperature)
@@ -173,13 +227,14 @@ def soft_loss(network: ActorCritic, targets: Critics, batch: Transitions, noise:
     # to end or prolong an episode, and the critics estimate the task's own return.
     next_actions, log_density = fixed.draw(batch.next_features, noise)
     surplus = -log_density - wanted_entropy
-    onward = lower_value(targets, batch.next_features, next_actions) + temperature * surplus
-    goal = batch.returns + batch.discounts * onward
+    onward = lower_value(targets, batch.next_features, next_actions, pessimism)
+    goal = batch.returns + batch.discounts * jnp.minimum(onward + temperature * surplus, most)
     inputs = jnp.concatenate([batch.features, batch.actions], -1)
-    critic_loss = sum(optax.huber_loss(q(inputs)[:, 0], goal).mean() for q in network.critics)
+    critic_loss = sum(optax.l2_loss(q(inputs)[:, 0], goal).mean() for q in network.critics)
 
     # Half a batch for the actor saves what updating it every other step would.
     half = (len(noise) + 1) // 2
     actions, log_density = network.draw(batch.features[:half], noise[-half:])
-    gain = lower_value(fixed.critics, batch.features[:half], actions) - temperature * log_density
+    value = lower_value(fixed.critics, batch.features[:half], actions, pessimism)
+    gain = value - temperature * log_density
     return critic_loss - gain.mean() + network.log_temperature * surplus.mean()

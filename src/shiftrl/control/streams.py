@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped
 
+from shiftrl._compilation import quick_jit
 from shiftrl._errors import DivergedError, InputError, SimulatorError
 from shiftrl.control.behaviour import Behaviour
 from shiftrl.control.features import FeatureExtractor, Step
@@ -69,10 +70,11 @@ class Stream(ABC):
     horizons: Int[np.ndarray, " envs"]
 
     @abstractmethod
-    def start(self, seed: int, staggered: bool = False, alike: int = 1) -> Run:
+    def start(self, seed: int, staggered: bool = False, alike: int = 1, once: bool = False) -> Run:
         """Begin an episode everywhere. `staggered` cuts the first ones short at random times.
 
-        Each run of `alike` environments starts from one seed.
+        Each run of `alike` environments starts from one seed. With `once`, nothing is read after
+        the first episodes.
         """
 
     @abstractmethod
@@ -85,10 +87,6 @@ class Stream(ABC):
         keep_observations: bool = False,
     ) -> tuple[Run, Experience]:
         """Act for `length` steps."""
-
-    @abstractmethod
-    def retire(self, envs: Bool[np.ndarray, " envs"]) -> None:
-        """Say that nothing more from these environments is read until the next `start`."""
 
     @abstractmethod
     def close(self) -> None:
@@ -153,12 +151,11 @@ class CompiledStream(eqx.Module, Stream):
     shared: bool = eqx.field(static=True, default=False)
     firsts: PyTree = None
 
-    def start(self, seed: int, staggered: bool = False, alike: int = 1) -> Run:
+    def start(self, seed: int, staggered: bool = False, alike: int = 1, once: bool = False) -> Run:
         states, observations = self._begin(seed, np.arange(len(self.horizons)) // alike)
         steps_left = _first_horizons(self.horizons, seed, staggered)
         return _first_run(states, observations, self.no_action, self.extractor, steps_left)
 
-    @partial(jax.jit, static_argnames=("length", "keep_observations"))
     def rollout(
         self,
         run: Run,
@@ -166,6 +163,17 @@ class CompiledStream(eqx.Module, Stream):
         key: PRNGKeyArray,
         length: int,
         keep_observations: bool = False,
+    ) -> tuple[Run, Experience]:
+        program = CompiledStream._rollout if isinstance(key, jax.core.Tracer) else _rollout_alone
+        return program(self, run, behaviour, key, length, keep_observations)
+
+    def _rollout(
+        self,
+        run: Run,
+        behaviour: Behaviour,
+        key: PRNGKeyArray,
+        length: int,
+        keep_observations: bool,
     ) -> tuple[Run, Experience]:
         def advance(run: Run, drawn: PyTree) -> tuple[Run, Experience]:
             noise, fresh, step_keys, observe_keys = drawn
@@ -193,13 +201,10 @@ class CompiledStream(eqx.Module, Stream):
         run, rows = jax.lax.scan(advance, run, (noise, fresh, step_keys, observe_keys))
         return run, _close_rollout(rows, run, self.extractor, self.contexts)
 
-    def retire(self, envs: np.ndarray) -> None:
-        """They all step in one call, so there is nothing to save."""
-
     def close(self) -> None:
         """There is nothing to release."""
 
-    @jax.jit
+    @quick_jit
     def _begin(self, seed: int, starts: np.ndarray) -> tuple[PyTree, Array]:
         keys = jax.random.split(jax.random.key(seed), (2, len(starts)))
         reset_keys, observe_keys = keys[:, starts]
@@ -209,6 +214,9 @@ class CompiledStream(eqx.Module, Stream):
     def _each(self, method: str, *batches: PyTree) -> PyTree:
         axes = (None if self.shared else 0, *(0 for _ in batches))
         return jax.vmap(getattr(type(self.dynamics), method), axes)(self.dynamics, *batches)
+
+
+_rollout_alone = quick_jit(CompiledStream._rollout, static_argnums=(4, 5))
 
 
 @final
@@ -234,13 +242,14 @@ class HostedStream(Stream):
         self.working: Sequence[int] = range(len(domains))
         self.outcomes: list[Any] = [None] * len(domains)
         self.seeds: Sequence[int | None] = []
+        self.once = False
 
-    def start(self, seed: int, staggered: bool = False, alike: int = 1) -> Run:
+    def start(self, seed: int, staggered: bool = False, alike: int = 1, once: bool = False) -> Run:
         envs = len(self.envs)
         self.working, self.seeds = range(envs), np.repeat(episode_seeds(seed, envs), alike).tolist()
         no_action = self.interface.actions.blank(envs)
         observations = self._step(no_action, np.zeros(envs, int))[0]
-        self.seeds = [None] * envs
+        self.seeds, self.once = [None] * envs, once
         steps_left = _first_horizons(self.horizons, seed, staggered)
         return _first_run(None, observations, no_action, self.extractor, steps_left)
 
@@ -268,6 +277,8 @@ class HostedStream(Stream):
             row: Any = np.asarray(features), actions, rewards, terminated, steps_left == 0, valid
             rows.append(Experience(*row))
             seen.append(observations)
+            if self.once and not steps_left.all():
+                self.working = [index for index in self.working if steps_left[index]]
             step: Any = observations, (actions.T * valid).T, rewards, ~valid
             run = Run(None, Step(*step), memory, steps_left, age, run.failed)
         stacked = jax.tree.map(lambda *values: np.stack(values), *rows)
@@ -275,9 +286,6 @@ class HostedStream(Stream):
         # They stay on the host, where they keep the environment's own precision.
         kept: Any = np.stack(seen) if keep_observations else None
         return run, closed._replace(observations=kept)
-
-    def retire(self, envs: np.ndarray) -> None:
-        self.working = np.flatnonzero(~envs).tolist()
 
     def close(self) -> None:
         for env in self.envs:
@@ -356,7 +364,7 @@ def _close_rollout(
     return rows._replace(observations=seen)
 
 
-@partial(jax.jit, static_argnums=(2, 3))
+@partial(quick_jit, static_argnums=(2, 3))
 def _draw_noise(behaviour: Behaviour, key: PRNGKeyArray, length: int, envs: int) -> PyTree:
     return behaviour.noise(key, length, envs)
 

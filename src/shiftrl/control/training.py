@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, final
@@ -86,7 +87,7 @@ def train(
     """`train_on` in all of `domains`. `extra` is experience that costs them nothing."""
     opened = partial(open_stream, domains, extractor, contexts, most_steps=learner.episode_steps)
     envs, tests = max(learner.envs, len(domains)), test_count(learner, len(domains))
-    with opened(envs) as real, opened(tests) as testing:
+    with opened(envs) as real, opened(tests) if tests else nullcontext() as testing:
         streams, actions = (real,) if extra is None else (real, extra), domains[0].interface.actions
         trained = train_on(
             learner, streams, testing, len(domains), actions, reward_scale, **options
@@ -99,7 +100,7 @@ def train(
 def train_on(
     learner: Learner,
     streams: Sequence[Stream],
-    testing: Stream,
+    testing: Stream | None,
     domains: int,
     actions: Actions,
     reward_scale: RewardScale,
@@ -113,17 +114,16 @@ def train_on(
     checkpoints: int = 10,
     test_seed: int = 1,
 ) -> Trained:
-    """Train one network on `streams`, and keep the checkpoint that does best in `testing`.
+    """Train one network on `streams`, and keep the last of the checkpoints best in `testing`.
 
     `steps` counts those of the first stream, and `testing` takes so many `domains` in turn.
     `network`, or a whole `state`, is where to start, and `replay` replaces its buffer. `schedule`
     is the stretch of the learner's schedules to cover.
     """
-    envs, tests = len(streams[0].horizons), len(testing.horizons)
-    in_all = math.ceil(steps / (envs * learner.rollout_length))
-    checkpoints = min(checkpoints, in_all)
-    rollouts = round(in_all / checkpoints)
-    progress = np.linspace(*schedule, checkpoints * rollouts, dtype=np.float32)
+    envs = len(streams[0].horizons)
+    rollouts = max(steps // (envs * learner.rollout_length), 1)
+    checkpoints = min(checkpoints, rollouts)
+    stretches = np.array_split(np.linspace(*schedule, rollouts, dtype=np.float32), checkpoints)
 
     runs = tuple(stream.start(seed, staggered=True) for stream in streams)
     if state is None:
@@ -133,11 +133,12 @@ def train_on(
         state = start_learning(learner, network, features, actions)
     if replay is not None:
         state = eqx.tree_at(replay_in, state, replay)
-    untrained, rate = jax.tree.map(np.array, state.network), np.float32(min(1, 4 / rollouts))
+    untrained = jax.tree.map(np.array, state.network)
+    rate = np.float32(min(1, 4 * checkpoints / rollouts))
     loop = _Loop(state, untrained, rate, runs, jnp.zeros(envs, jnp.int32), key_of(seed))
     advance = _advance_compiled if isinstance(streams[0], CompiledStream) else _advance_hosted
 
-    untested = Episodes(np.zeros(tests), np.zeros(tests, int), np.zeros(tests, bool))
+    untested = Episodes.unplayed(domains if testing is None else len(testing.horizons))
     history = _History(
         0, [untrained] * checkpoints, [untested] * checkpoints, np.zeros(checkpoints, int)
     )
@@ -146,7 +147,6 @@ def train_on(
     if kept is not None:
         loop, history = storage.restore(kept, (loop._replace(runs=()), history))
 
-    stretches = np.split(progress, checkpoints)
     for index in track(range(history.done, checkpoints), "training the policy"):
         if not loop.runs or (learner.resumable and index > 0):
             # Environments cannot be saved, so a resumable run does what a resumed one has to.
@@ -157,8 +157,10 @@ def train_on(
         latest = history.networks[index] = jax.tree.map(np.array, loop.average)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(latest)):
             raise DivergedError("policy training diverged: its weights are no longer finite")
-        # Every checkpoint meets the same starts, so that luck does not choose between them.
-        history.tests[index] = play(testing, EpsilonGreedy(loop.average, 0.0, actions), test_seed)
+        if testing is not None:
+            # Every checkpoint meets the same starts, so that luck does not choose between them.
+            greedy = EpsilonGreedy(loop.average, 0.0, actions)
+            history.tests[index] = play(testing, greedy, test_seed)
         history.steps[index] = np.sum(np.asarray(loop.steps_by_env))
         history = history._replace(done=index + 1)
         journal.keep(entry, storage.snapshot((loop._replace(runs=()), history)))

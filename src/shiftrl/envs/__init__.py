@@ -21,6 +21,7 @@ def _register(family: str, name: str, entry_point: str, horizon: int | None = No
 
 _register("cartpole", "Cartpole", "cartpole:make", horizon=3000)
 _register("pendulum-gain", "PendulumGain", "pendulum:make", horizon=200)
+_register("distracted-pendulum", "DistractedPendulum", "distracted:make", horizon=200)
 _register("moving-goal", "MovingGoal", "moving_goal:make", horizon=200)
 _register("false-clue", "FalseClue", "false_clue:make", horizon=100)
 _register("oven", "Oven", "thermal:Oven", horizon=300)

@@ -16,6 +16,7 @@ TIME_STEP = 0.05
 GRAVITY = 10.0
 MAX_SPEED = 8.0
 MAX_TORQUE = 2.0
+STATE_NAMES = ("cos_angle", "sin_angle", "angular_velocity")
 
 State = Float[Array, " 2"]
 
@@ -56,5 +57,5 @@ def make(
         Pendulum(gain, continuous),
         spaces.Box(-bound, bound),
         spaces.Box(-MAX_TORQUE, MAX_TORQUE, (1,)) if continuous else spaces.Discrete(3),
-        ("cos_angle", "sin_angle", "angular_velocity"),
+        STATE_NAMES,
     )

@@ -69,7 +69,7 @@ def maker(spec: Experiment, environment: str, arguments: Arguments) -> Make:
     return partial(gymnasium.make, creator, **arguments)
 
 
-def method(spec: Spec, label: str, seed: int) -> Any:
+def method(spec: Spec, label: str, seed: int, samples: int | None = None) -> Any:
     """The method that `label` stands for, with its settings, not yet fitted."""
     name = spec.method_of(label)
     fixed: Arguments = {}
@@ -85,12 +85,17 @@ def method(spec: Spec, label: str, seed: int) -> Any:
         raise InputError(f"{name} is not a method: it needs `fit` and `adapt`")
 
     own = {key: value for key, value in spec.settings.get(label, {}).items() if key != "method"}
-    shared = {key: getattr(spec, key) for key in SHARED_SETTINGS} | {"seed": seed}
+    shared = {key: getattr(spec, key) for key in SHARED_SETTINGS} | {
+        "seed": seed,
+        "samples": samples,
+    }
     takes = inspect.signature(cls).parameters
     shared = {key: value for key, value in shared.items() if key in takes and value is not None}
     with blaming(f"settings of {label}"):
         if "seed" in own:
             raise InputError("the runner sets the seed; use the top-level key `seeds`")
+        if "samples" in own and spec.source_budgets:
+            raise InputError("`source_budgets` sets the samples of every method")
         return construct(spec, cls, shared | fixed | own)
 
 

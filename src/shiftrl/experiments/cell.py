@@ -36,6 +36,7 @@ class Cell:
     targets: dict[str, Callable[[], gymnasium.Env]]
     budgets: list[int]
     episodes: int
+    source_budget: int | None = None
 
     def __call__(self, draft: Path, checkpoints: Path) -> None:
         with Journal(checkpoints).in_use():
@@ -46,6 +47,12 @@ class Cell:
         sources = {name: SimulatedDomain(make) for name, make in self.sources.items()}
         self.method.fit(sources)
         fit_seconds = time.perf_counter() - began
+        drawn = sum(domain.samples for domain in sources.values())
+        if self.source_budget is not None and drawn > self.source_budget:
+            raise InputError(
+                f"{self.label} drew {drawn:,} transitions from sources whose budget is "
+                f"{self.source_budget:,}; its constructor is told that as `samples`"
+            )
         _save(self.method, draft / "agent")
         if isinstance(explanation := getattr(self.method, "explanation", None), Explanation):
             _storage.save(explanation, draft / "explanation")
@@ -59,7 +66,8 @@ class Cell:
             method=self.label,
             seed=self.seed,
             images=not isinstance(next(iter(sources.values())).interface.observations, Vectors),
-            source_samples=sum(domain.samples for domain in sources.values()),
+            source_budget=self.source_budget,
+            source_samples=drawn,
             fit_seconds=fit_seconds,
             curve=curve and Curve(steps=curve.steps.tolist(), returns=curve.returns.tolist()),
             scores=scores,

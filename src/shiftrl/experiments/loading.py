@@ -22,14 +22,17 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def load(
-    source: Source, *, seeds: int | None = None, methods: Sequence[str] | None = None
+    source: Source,
+    *,
+    seeds: int | None = None,
+    methods: Sequence[str] | None = None,
+    source_budgets: Sequence[int] | None = None,
 ) -> Experiment:
-    """The spec in a preset, a TOML file or a mapping. `seeds` and `methods` replace its own."""
-    overrides: dict[str, Any] = {}
+    """The spec in a preset, a TOML file or a mapping. The other arguments replace its own."""
+    lists = {"methods": methods, "source_budgets": source_budgets}
+    overrides: dict[str, Any] = {key: list(each) for key, each in lists.items() if each is not None}
     if seeds is not None:
         overrides["seeds"] = seeds
-    if methods is not None:
-        overrides["methods"] = list(methods)
     if isinstance(source, Mapping):
         return parse({**source, **overrides})
 

@@ -1,7 +1,10 @@
 """What the cells of a transfer run have stored."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any, final
 
@@ -49,6 +52,7 @@ class Record(BaseModel):
     method: str
     seed: int
     images: bool
+    source_budget: int | None = None
     source_samples: int
     fit_seconds: float
     curve: Curve | None
@@ -58,11 +62,15 @@ class Record(BaseModel):
 @final
 @dataclass(frozen=True)
 class Results:
-    """The finished cells by their folders, in the order of the spec's methods, then of seeds."""
+    """The finished cells by their folders, in the order of the spec's methods, then of seeds.
+
+    `records` are those at one `source_budget`, with the yardsticks that have none.
+    """
 
     folder: RunFolder
     spec: Spec
-    records: dict[Path, Record]
+    every_record: dict[Path, Record]
+    source_budget: int | None
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Results":
@@ -79,8 +87,24 @@ class Results:
             for method in spec.methods
             for cell, record in sorted(records.items(), key=lambda item: item[1].seed)
             if record.method == method
+            and record.source_budget in (None, *(spec.source_budgets or ()))
         }
-        return cls(folder, spec, ordered)
+        finished = [record.source_budget or 0 for record in ordered.values()]
+        return cls(folder, spec, ordered, max(finished, default=0) or None)
+
+    @cached_property
+    def records(self) -> dict[Path, Record]:
+        return {
+            cell: record
+            for cell, record in self.every_record.items()
+            if record.source_budget in (self.source_budget, None)
+        }
+
+    @property
+    def by_source_budget(self) -> list["Results"]:
+        """These results at each of the spec's source budgets, from the smallest."""
+        budgets = sorted(self.spec.source_budgets or [])
+        return [replace(self, source_budget=each) for each in budgets] or [self]
 
     @property
     def methods(self) -> list[str]:
@@ -137,17 +161,20 @@ class Results:
         raise InputError(f"{self.folder.path} holds no such policy for {target!r}")
 
     def write_csv(self) -> None:
-        rows: list[Any] = [COLUMNS.split(",")]
-        for method in self.methods:
-            drawn = {record.seed: record.source_samples for record in self.of(method)}
-            for target in self.spec.targets:
-                for budget in self.spec.budgets:
-                    for seed, score in self.scores(method, target, budget).items():
-                        mean = float(f"{np.mean(score.returns):.10g}")
-                        samples = score.target_samples, drawn[seed]
-                        rows.append([method, target, budget, seed, mean, *samples, score.verdict])
+        limited = bool(self.spec.source_budgets)
+        rows = [COLUMNS.split(",") + ["source_budget"] * limited]
+        for results in self.by_source_budget:
+            rows += [row + [results.source_budget] * limited for row in results._rows()]
         if self.records:
             write_atomically(self.folder.path / "results.csv", csv_text(rows))
+
+    def _rows(self) -> Iterator[list[Any]]:
+        for method, target, budget in product(self.methods, self.spec.targets, self.spec.budgets):
+            drawn = {record.seed: record.source_samples for record in self.of(method)}
+            for seed, score in self.scores(method, target, budget).items():
+                mean = float(f"{np.mean(score.returns):.10g}")
+                samples = score.target_samples, drawn[seed]
+                yield [method, target, budget, seed, mean, *samples, score.verdict]
 
     def _cells(self, method: str | None) -> list[Path]:
         label = method or self.reference

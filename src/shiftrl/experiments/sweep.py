@@ -10,6 +10,7 @@ from shiftrl.experiments.folder import RunFolder
 from shiftrl.experiments.jobs import Pool
 from shiftrl.experiments.results import Results
 from shiftrl.experiments.transfer import Spec, cell_name
+from shiftrl.methods.budget import Budget
 
 
 def check(spec: Spec) -> None:
@@ -23,6 +24,9 @@ def check(spec: Spec) -> None:
             with building.blaming(f"{role}.{name}"):
                 domains[f"{role}.{name}"] = SimulatedDomain(make)
     simulated(domains)
+    with building.blaming("source_budgets"):
+        sources = dict(list(domains.items())[: len(spec.sources)])
+        Budget.of(min(spec.source_budgets or [], default=None), sources)
 
 
 def run(spec: Spec, folder: RunFolder, pool: Pool) -> None:
@@ -42,6 +46,9 @@ def _cells(spec: Spec) -> dict[str, Cell]:
         if trains_on_target(method):  # Each target is a whole training, and so a cell.
             for name, make in targets.items():
                 cells[cell_name(label, seed, name)] = replace(cell, targets={name: make})
-        else:
-            cells[cell_name(label, seed)] = cell
+            continue
+        for samples in spec.source_budgets or [None]:
+            limited = building.method(spec, label, seed, samples)
+            name = cell_name(label, seed, samples=samples)
+            cells[name] = replace(cell, method=limited, source_budget=samples)
     return cells

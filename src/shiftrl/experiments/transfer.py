@@ -27,6 +27,7 @@ class Spec(Experiment):
     methods: Distinct[Name] = Field(default=["adarl", "adarl-no-masks", "oracle", "pooled"])
     environment: str
     budgets: Distinct[PositiveInt] = Field(default=[USUAL_BUDGET])
+    source_budgets: Distinct[PositiveInt] | None = None
     episodes: int = Field(default=30, ge=1, le=MAX_EPISODES)
     steps: PositiveInt | None = None
     learner: Component | None = None
@@ -61,6 +62,8 @@ class Spec(Experiment):
 
     def identity(self, method: str) -> dict[str, Any]:
         identity = super().identity(method) | {"settings": {method: self.settings.get(method, {})}}
+        if identity.pop("source_budgets", None):  # Each has its own cells, so more can be added.
+            identity["source_budgets"] = "given"
         return identity | {
             "the order of sources": list(self.sources),
             "the checksum of module": checksums([identity, method]),
@@ -86,6 +89,9 @@ class Spec(Experiment):
         sweep.run(self, folder, pool)
 
 
-def cell_name(method: str, seed: int | str, target: str | None = None) -> str:
+def cell_name(
+    method: str, seed: int | str, target: str | None = None, samples: int | None = None
+) -> str:
     name = f"{folder_name(method)}-seed-{seed}"
-    return name if target is None else f"{name}-{folder_name(target)}"
+    name = name if target is None else f"{name}-{folder_name(target)}"
+    return name if samples is None else f"{name}-samples-{samples}"

@@ -11,19 +11,20 @@ from jaxtyping import PyTree
 from shiftrl._compilation import single_precision
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
-from shiftrl.control.checkpoints import remembered
+from shiftrl.control.checkpoints import Journal, remembered
 from shiftrl.control.learner import Learner
 from shiftrl.data.domain import Domain, DomainLike, SimulatedDomain, simulated
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.methods.adapted import AdaptedPolicy, TrackingFeatures
+from shiftrl.methods.budget import Budget
 from shiftrl.methods.conditioned import ConditionedPolicy, Coverage
 from shiftrl.methods.conditioning import Conditioning, in_slots
 from shiftrl.methods.dataset import Dataset, draw, gather
-from shiftrl.methods.exploration import follow, rehearse
 from shiftrl.methods.method import Method
 from shiftrl.methods.offline import learn_in_model
+from shiftrl.methods.practice import practised
 from shiftrl.methods.trainer import Stage, Trainer
-from shiftrl.methods.trying import try_out
+from shiftrl.methods.trying import calibrated, try_out
 from shiftrl.model.explanation import Explanation
 from shiftrl.model.model import Model, fit_model
 from shiftrl.model.units import Estimate, Parameter, in_units
@@ -32,7 +33,11 @@ from shiftrl.perception.features import Context, StateFeatures
 from shiftrl.perception.observed import ObservedStates
 
 REMEMBERED_ROWS = 4000
-FOLLOWED_SHARE = 0.02
+MOST_IMAGINED = 512
+RANDOM_SHARE = 0.4
+ROUGH = 0.07
+"""Where the model's members disagree by more, imagined steps are fewer than real ones."""
+
 SETBACK = 0.25
 """The share of its gain over random actions by which the policy may trail the warm-up's."""
 
@@ -74,7 +79,8 @@ class AdaRL(Method):
 
     def _fit(self, sources: dict[str, Domain]) -> None:
         # Perception: random play gives the states, their window, and rough change factors.
-        dataset = gather(sources, self.perception, self.seed)
+        budget = Budget.of(self.samples, sources, RANDOM_SHARE)
+        dataset = gather(sources, self.perception, self.seed, budget=budget)
         if not simulated(sources):
             self.policies = [self._learn_from_logs(dataset)]
             return
@@ -82,8 +88,9 @@ class AdaRL(Method):
 
         # A first policy reaches the states that random play does not.
         trainer = Trainer(simulated(sources), self.learner, self.steps, self.seed)
+        trainer = trainer.within(budget, trials=True)
         first = trainer.warm_up(dataset, Conditioning(dataset.extractor(), sketch))
-        self.policies = [self._learn(trainer, first, dataset)]
+        self.policies = [self._learn(trainer, first, dataset, budget)]
 
     def _learn_from_logs(self, dataset: Dataset) -> ConditionedPolicy:
         sample = _sample(dataset)
@@ -92,13 +99,17 @@ class AdaRL(Method):
         self.remembered = sample
         return policy
 
-    def _learn(self, trainer: Trainer, first: Stage, dataset: Dataset) -> ConditionedPolicy:
+    def _learn(
+        self, trainer: Trainer, first: Stage, dataset: Dataset, budget: Budget | None
+    ) -> ConditionedPolicy:
         # The model: mechanisms, their graph, and the change factors.
         dataset = trainer.recorded(first, dataset, self.seed + 2)
         model = self._model(dataset)
 
         # The policy, on (s_min, θ_min), in the sources and in the model.
-        envs = round(self.imagination * first.learner.envs)
+        trust = (ROUGH / max(model.disagreement(dataset.states), 1e-6)) ** 2
+        envs = min(first.learner.envs * min(trainer.shortfall, trust), MOST_IMAGINED)
+        envs = round(self.imagination * envs)
         last = trainer.finish(
             first, dataset, Conditioning.on(model, dataset, model.visible_states, envs)
         )
@@ -109,12 +120,9 @@ class AdaRL(Method):
             last = trainer.finish(first, dataset, Conditioning.on(model, dataset, everything, envs))
 
         # Its trials on the sources, from which each target's verdict and expected return follow.
-        model = model.allowing_for(rehearse(dataset, trainer.domains, last.conditioning, self.seed))
-        if isinstance(dataset.perception, ObservedStates):
-            own = last.conditioning, last.best.network, FOLLOWED_SHARE * trainer.budget, self.seed
-            model = model.allowing_for_runs(follow(dataset, trainer.domains, *own))
+        model = calibrated(model, dataset, trainer, last, budget)
         coverage = Coverage.of(last.conditioning.covered(list(trainer.domains)))
-        trials = try_out(dataset, trainer, last, coverage)
+        trials = try_out(dataset, trainer, last, coverage, budget)
         self.curve, self.remembered = last.curve, _sample(dataset)
         trained = last.conditioning.extractor, last.best.network, coverage, dataset.reward_scale
         return ConditionedPolicy(model, *trained, last.best.discount, trials, Criteria())
@@ -134,16 +142,16 @@ class AdaRL(Method):
         )
 
     @single_precision
-    def adapt(self, target: DomainLike | None = None) -> AdaptedPolicy:
+    def adapt(self, target: DomainLike | None = None, *, practice: bool = True) -> AdaptedPolicy:
         """Estimate the target's change factors from its log, or from 50 random steps in it.
 
-        With no `target`, the policy works them out as it acts. Nothing is trained, and the agent
-        does not change.
+        With no `target`, the policy works them out as it acts. Outside the sources' range it may
+        `practice` in the model, which takes seconds. The agent does not change.
         """
         if target is None:
             return self._unadapted()
         domain = self._as_target(target)
-        return self._adapt(domain).seeing(domain.observation_shape)
+        return self._adapt(domain, practice).seeing(domain.observation_shape)
 
     def _unadapted(self) -> AdaptedPolicy:
         found, policy = self.explanation, self.policies[-1]
@@ -159,13 +167,16 @@ class AdaRL(Method):
         reading = Reading(central, np.ones_like(central), Verdict.UNCERTAIN, reason)
         return self._policy(policy, reading, reading, perception.origin, unseen=True)
 
-    def _adapt(self, target: Domain) -> AdaptedPolicy:
+    def _adapt(self, target: Domain, practice: bool = True) -> AdaptedPolicy:
         data = draw(target, self.interface, self.seed)
         perception = self.policies[-1].extractor.perception
         observation_factors = perception.calibrate(data)
-        return self._adapted(perception.states(data, observation_factors), observation_factors)
+        states = perception.states(data, observation_factors)
+        return self._adapted(states, observation_factors, practice)
 
-    def _adapted(self, states: Trajectories, observation_factors: PyTree) -> AdaptedPolicy:
+    def _adapted(
+        self, states: Trajectories, observation_factors: PyTree, practice: bool = False
+    ) -> AdaptedPolicy:
         if len(states) == 0:
             raise InputError("the log's episodes are too short to infer a state from")
         # The belief about θ, and whether the model fits.
@@ -184,6 +195,16 @@ class AdaRL(Method):
         policy = next(each for each in self.policies if nearest in each.model.explanation.domains)
         own = reading if policy is latest else read_domain(policy.model, states, policy.criteria)
         own = replace(own, verdict=reading.verdict, reason=reading.reason)
+        if (
+            practice
+            and own.verdict == Verdict.EXTRAPOLATING
+            and isinstance(perception, ObservedStates)
+        ):
+            states_of = {name: self.remembered[name] for name in policy.model.explanation.domains}
+            seen = states_of, policy.reward_scale, policy.model.layout.window
+            dataset = Dataset(self.interface, perception, {}, *seen, {})
+            with Journal().in_use():  # It is too short to be worth resuming.
+                policy = practised(policy, own, dataset, self.seed)
         return self._policy(policy, own, reading, observation_factors)
 
     def _policy(
@@ -235,7 +256,9 @@ class AdaRL(Method):
         domains, perception = simulated({name: domain}), latest.extractor.perception
         trainer = Trainer(domains, self.learner, steps or self.steps, self.seed, latest.discount)
         with self._resumable(f"extend to {name} for {steps} steps", resume):
-            dataset = gather(domains, perception, self.seed, latest.model.layout.window)
+            budget = Budget.of(self.samples, domains, RANDOM_SHARE)
+            dataset = gather(domains, perception, self.seed, latest.model.layout.window, budget)
+            trainer = trainer.within(budget, trials=True)
             factors = dataset.observation_factors[name]
             start = self._adapted(dataset.states[name], factors)
             states = self.remembered | dataset.states
@@ -248,7 +271,7 @@ class AdaRL(Method):
                 extractor, dict.fromkeys(states, start.context.change_factors)
             )
             first = trainer.warm_up(dataset, conditioning, start.network)
-            self.policies = [*self.policies, self._learn(trainer, first, dataset)]
+            self.policies = [*self.policies, self._learn(trainer, first, dataset, budget)]
         return self._adapted(self.remembered[name], factors).seeing(domain.observation_shape)
 
 

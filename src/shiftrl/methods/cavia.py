@@ -18,7 +18,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from shiftrl._errors import DivergedError, InputError
 from shiftrl._progress import track
 from shiftrl._storage import stored
-from shiftrl.control.episodes import key_of, play
+from shiftrl.control.episodes import Episodes, key_of, play
 from shiftrl.control.learner import RewardScale, adam_step, start_adam
 from shiftrl.control.networks import MLP
 from shiftrl.control.policy import Policy
@@ -114,7 +114,11 @@ class CAVIA(Method):
         )
         moments = jax.jit(start_adam)(weights)
         zeros: Any = np.zeros((tasks, self.context_size), np.float32)
-        each = max(1, round(warm_up.left / (CHECKPOINTS * tasks * (2 * rows - self.fragments))))
+        iterations = warm_up.left // (tasks * (2 * rows - self.fragments))
+        if iterations == 0 and warm_up.budget is not None:
+            raise InputError(f"CAVIA needs {2 * tasks * rows:,} samples for one step; give it more")
+        iterations = max(iterations, 1)
+        stretches = np.array_split(np.arange(iterations), min(CHECKPOINTS, iterations))
 
         with ExitStack() as stack:
             inner, outer, testing = (
@@ -125,8 +129,8 @@ class CAVIA(Method):
             )
             inner_run, outer_run = inner.start(self.seed + 3), outer.start(self.seed + 4, True)
             steps, spent, actors, returns = np.zeros(tasks, int), [], [], []
-            for checkpoint in track(range(CHECKPOINTS), "meta-training the policy"):
-                for iteration in range(checkpoint * each, (checkpoint + 1) * each):
+            for stretch in track(stretches, "meta-training the policy"):
+                for iteration in stretch.tolist():
                     keys = [key_of(self.seed, iteration, use) for use in range(3)]
                     unadapted = Coded(weights.actor, zeros, self.exploration)
                     inner_run, before = inner.rollout(inner_run, unadapted, keys[0], rows)
@@ -139,7 +143,7 @@ class CAVIA(Method):
                     )
                     adapted = Coded(weights.actor, contexts)
                     outer_run, after = outer.rollout(outer_run, adapted, keys[1], rows)
-                    rate = self.learning_rate * (1 - 0.95 * iteration / (CHECKPOINTS * each))
+                    rate = self.learning_rate * (1 - 0.95 * iteration / iterations)
                     gathered = batches, contexts, labels, after, preprocessor.reward_scale
                     weights, moments = _outer_step(
                         weights, moments, *gathered, self.inner_rate, rate, keys[2]
@@ -150,12 +154,16 @@ class CAVIA(Method):
                 if not np.isfinite(contexts).all():
                     raise DivergedError("meta-training diverged: its weights are no longer finite")
                 greedy = Coded(adapted.actor, contexts, temperature=0.0)
-                scores, lengths, _ = play(testing, greedy, self.seed + 5)
+                scores, lengths, _ = (
+                    Episodes.unplayed(tasks)
+                    if warm_up.budget
+                    else play(testing, greedy, self.seed + 5)
+                )
                 charge(domains, lengths)
                 returns.append(np.bincount(owners, scores) / np.bincount(owners))
                 spent.append(steps.sum())
         charge(domains, steps)
-        best = max(range(CHECKPOINTS), key=lambda index: (returns[index].mean(), index))
+        best = max(range(len(actors)), key=lambda index: (returns[index].mean(), index))
         return actors[best], LearningCurve(np.array(spent), np.array(returns))
 
     def _cut_short(self, domain: SimulatedDomain) -> SimulatedDomain:

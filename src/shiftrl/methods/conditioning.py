@@ -105,8 +105,7 @@ class Conditioning:
 
     def whole_episodes(self, count: int, horizon: int) -> CompiledStream:
         """Imagined episodes that begin, and last, as real ones do."""
-        firsts = self._dynamics.starts.take(np.arange(IMAGINED_STARTS) % (IMAGINED_STARTS // 2))
-        dynamics = replace(self._dynamics, starts=firsts, most_doubt=np.inf)
+        dynamics = replace(self._dynamics.from_first_states(), most_doubt=np.inf)
         return imagined_stream(dynamics, self.extractor, count, horizon)
 
     def features(self, dataset: Dataset) -> Float[np.ndarray, "rows features"]:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import final
 
 import jax
@@ -22,6 +22,7 @@ from shiftrl.data.domain import Domain, SimulatedDomain, leading, simulated
 from shiftrl.data.logs.alignment import aligned
 from shiftrl.data.spaces import Categories, Interface, Vectors
 from shiftrl.data.trajectories import Trajectories
+from shiftrl.methods.budget import Budget
 from shiftrl.model.history import FREE_RUNNING, ONE_STEP, choose_window, stepping_inputs
 from shiftrl.model.imagination import Starts
 from shiftrl.model.layout import Layout
@@ -137,12 +138,15 @@ def gather(
     learner: PerceptionLearner | Perception | None,
     seed: int,
     window: Window | None = None,
+    budget: Budget | None = None,
 ) -> Dataset:
     """Act at random in every environment, read every log, and learn to perceive.
 
     The data choose the `window`, unless one is given.
     """
-    return remembered(lambda: _gather(sources, learner, seed, window), list(sources.values()))
+    steps = budget.random_steps if budget else max(RANDOM_STEPS, 1000 * len(simulated(sources)))
+    work = partial(_gather, sources, learner, seed, window, steps)
+    return remembered(work, list(sources.values()))
 
 
 def _gather(
@@ -150,9 +154,10 @@ def _gather(
     learner: PerceptionLearner | Perception | None,
     seed: int,
     window: Window | None,
+    steps: int,
 ) -> Dataset:
     environments = simulated(sources)
-    interface, played = leading(sources).interface, _random_play(environments, seed)
+    interface, played = leading(sources).interface, _random_play(environments, steps, seed)
     data = {
         name: played[name] if name in played else draw(domain, interface, seed)
         for name, domain in sources.items()
@@ -208,20 +213,22 @@ def _gather(
     return Dataset(interface, perception, factors, states, scale, window, sketch)
 
 
-def _random_play(domains: Mapping[str, SimulatedDomain], seed: int) -> dict[str, Trajectories]:
+def _random_play(
+    domains: Mapping[str, SimulatedDomain], steps: int, seed: int
+) -> dict[str, Trajectories]:
     """Large frames allow few steps, which then go to few environments so that each gets far."""
     if not domains:
         return {}
     largest = max(np.prod(domain.observation_shape) for domain in domains.values())
     affordable = max(MAX_RANDOM_BYTES / (2 * largest), 500 * len(domains))
-    steps_each = min(max(RANDOM_STEPS, 1000 * len(domains)), affordable) / len(domains)
+    steps_each = min(steps, affordable) / len(domains)
     played: dict[str, Trajectories] = {}
     for interface in dict.fromkeys(domain.interface for domain in domains.values()):
         alike = {name: one for name, one in domains.items() if one.interface == interface}
         envs = min(int(steps_each / SHORTEST_RANDOM_RUN) * len(alike), RECORDING_ENVS)
-        envs, steps = max(envs, len(alike)), round(steps_each * len(alike))
+        envs, own = max(envs, len(alike)), round(steps_each * len(alike))
         random = EpsilonGreedy(None, 1.0, interface.actions, persistence=0.25)
-        logs = record(list(alike.values()), RawFeatures(), None, random, envs, steps, seed)
+        logs = record(list(alike.values()), RawFeatures(), None, random, envs, own, seed)
         played |= zip(alike, logs, strict=True)
     return played
 

@@ -19,7 +19,8 @@ MAX_BYTES = 150e6
 DISPLACEMENT = 0.7
 """In standard deviations of the features."""
 
-REHEARSALS, REHEARSAL_STEPS = 64, 64
+REHEARSAL_STEPS = 64
+SHORTEST_RUN = 100
 
 
 def explore(
@@ -38,7 +39,7 @@ def explore(
     names, members, extractor = list(domains), list(domains.values()), conditioning.extractor
     contexts, rng = conditioning.contexts(dataset, names), np.random.default_rng(seed)
     # Every domain is explored alike, or hidden state would make their mechanisms look unlike.
-    each = math.ceil(ENVS / len(names))
+    each = _copies(ENVS, len(names), steps / len(networks))
     levels = np.linspace(0.0, 0.7, each * len(networks), dtype=np.float32) ** 2
     # What is recorded of a frame is a sensor's reading, which may be far smaller.
     example = np.zeros(members[0].observation_shape, np.uint8)
@@ -50,7 +51,7 @@ def explore(
         epsilon = levels[len(networks) - 1 - index :: len(networks)].repeat(len(names))
         inner = EpsilonGreedy(network, epsilon, dataset.interface.actions, persistence=0.25)
         offsets = rng.normal(0, DISPLACEMENT, (each, len(extractor.centre)))
-        offsets[rng.permutation(each)[: each // 2]] = 0
+        offsets[rng.permutation(each)[: max(each // 2, 1)]] = 0
         offsets = np.pad(offsets, ((0, 0), (0, FACTOR_SLOTS))).repeat(len(names), axis=0)
         behaviour = Displaced(inner, offsets.astype(np.float32))
         logs = record(members, extractor, contexts, behaviour, len(epsilon), amount, seed + index)
@@ -59,20 +60,23 @@ def explore(
 
 
 def rehearse(
-    dataset: Dataset, domains: Mapping[str, SimulatedDomain], conditioning: Conditioning, seed: int
+    dataset: Dataset,
+    domains: Mapping[str, SimulatedDomain],
+    conditioning: Conditioning,
+    steps: float,
+    seed: int,
 ) -> list[Trajectories]:
     """The states of short logs, drawn from the sources as a target's is: at random from a reset."""
     names, members = list(domains), list(domains.values())
-    envs = len(names) * math.ceil(ENVS / len(names))
-    random = EpsilonGreedy(None, 1.0, dataset.interface.actions)
+    each = _copies(2 * ENVS, len(names), steps, REHEARSAL_STEPS)
+    envs, random = each * len(names), EpsilonGreedy(None, 1.0, dataset.interface.actions)
     play = conditioning.extractor, conditioning.contexts(dataset, names), random
-    found = []
-    for index in range(math.ceil(REHEARSALS / envs)):
-        logs = record(members, *play, envs, envs * REHEARSAL_STEPS, seed + index)
-        for name, log in zip(names, logs, strict=True):
-            for rows in np.array_split(np.arange(len(log)), envs // len(names)):
-                found.append(dataset.perception.infer(log[rows], dataset.observation_factors[name]))
-    return found
+    logs = record(members, *play, envs, int(min(steps, envs * REHEARSAL_STEPS)), seed)
+    return [
+        dataset.perception.infer(log[rows], dataset.observation_factors[name])
+        for name, log in zip(names, logs, strict=True)
+        for rows in np.array_split(np.arange(len(log)), each)
+    ]
 
 
 def follow(
@@ -84,11 +88,16 @@ def follow(
     seed: int,
 ) -> dict[str, Trajectories]:
     """The states that `network` meets when it does not explore, in a few long runs."""
-    names, envs = list(domains), len(domains) * math.ceil(FOLLOWED_ENVS / len(domains))
+    names, envs = list(domains), len(domains) * _copies(FOLLOWED_ENVS, len(domains), steps)
     greedy = EpsilonGreedy(network, 0.0, dataset.interface.actions)
     play = conditioning.extractor, conditioning.contexts(dataset, names), greedy
-    logs = record(list(domains.values()), *play, envs, round(steps), seed)
+    logs = record(list(domains.values()), *play, envs, int(steps), seed)
     return {
         name: dataset.perception.infer(log, dataset.observation_factors[name])
         for name, log in zip(names, logs, strict=True)
     }
+
+
+def _copies(envs: int, domains: int, steps: float, shortest: int = SHORTEST_RUN) -> int:
+    """Of each domain, for about `envs` in all. There are fewer where their runs would be short."""
+    return int(np.clip(steps / (domains * shortest), 1, math.ceil(envs / domains)))

@@ -32,7 +32,7 @@ class History(Method):
         warm_up = warm_up_for(self, sources, self.learner, pooled=True)
         preprocessor, extractor = warm_up.preprocessor, RecentTransitions.of(warm_up, self.window)
         trained = train(
-            self.learner or DQN(learning_rate=2e-3),
+            warm_up.learner(self.learner or DQN(learning_rate=2e-3)),
             warm_up.domains,
             extractor,
             warm_up.contexts(),

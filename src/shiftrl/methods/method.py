@@ -35,7 +35,8 @@ class Method(ABC):
     """Learn from source domains with `fit`, then get a policy for a new one with `adapt`.
 
     `steps` is the number of training steps over all sources together; None leaves it to the
-    method. `perception` says how to learn states from observations; None picks the default.
+    method. `samples` limits all that is drawn from the simulators together, trials included.
+    `perception` says how to learn states from observations; None picks the default.
     """
 
     trains_on_target: ClassVar[bool] = False
@@ -46,6 +47,7 @@ class Method(ABC):
 
     seed: int = 0
     steps: int | None = None
+    samples: int | None = None
     perception: PerceptionLearner | None = None
     interface: Interface = field(init=False, repr=False)
     curve: LearningCurve | None = field(default=None, init=False, repr=False)
@@ -79,6 +81,8 @@ class Method(ABC):
         with self._resumable(f"fit to {list(domains)} with {first.interface}", resume):
             self._fit(domains)
         self.interface = first.interface
+        if self.samples is not None and simulated(domains):
+            self.curve = None  # No checkpoint was tested.
         return self
 
     @single_precision

@@ -141,7 +141,7 @@ class MQL(Method):
             self.window,
         )
         trained = train(
-            learner,
+            warm_up.learner(learner),
             warm_up.domains,
             self.extractor,
             warm_up.contexts(),

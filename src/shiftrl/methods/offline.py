@@ -129,6 +129,13 @@ class Bench:
         return np.array(earned), leads.mean(1), leads.std() / distinct**0.5
 
 
+def imagined_world(model: Model, dataset: Dataset) -> ImaginedDomains:
+    """The model as a stand-in for a simulator. Doubt costs, and no reward beats the best seen."""
+    best = max(float(np.max(np.asarray(log.rewards))) for log in dataset.numbered.values())
+    penalty = PENALTY * float(model.layout.effect_scale[-2])
+    return replace(imagine(model, dataset), best_reward=best, penalty=penalty)
+
+
 def learn_in_model(
     model: Model, dataset: Dataset, learner: Learner | None, steps: int | None, seed: int
 ) -> tuple[ConditionedPolicy, LearningCurve]:
@@ -139,9 +146,8 @@ def learn_in_model(
             "alone; give a reward that says how good every row is, or add a simulator"
         )
     actions, extractor = dataset.interface.actions, dataset.extractor(model.visible_states)
-    best = max(float(np.max(np.asarray(log.rewards))) for log in dataset.numbered.values())
-    world = replace(imagine(model, dataset), best_reward=best)
-    cautious = replace(world, penalty=PENALTY * float(model.layout.effect_scale[-2]))
+    cautious = imagined_world(model, dataset)
+    world = replace(cautious, penalty=0.0)
     bench = Bench.of(model, dataset, world, extractor)
     if learner is None:
         learner = CONTINUOUS if isinstance(actions, ContinuousActions) else DISCRETE

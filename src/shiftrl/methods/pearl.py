@@ -37,7 +37,6 @@ HIDDEN = (64, 64)
 TASKS = 8
 ROWS_PER_TASK = 32
 LARGEST_CONTEXT = 32
-UPDATES = 6
 LOOKAHEAD = 3
 TARGET_RATE = 0.02
 ENTROPY_SHARE = 0.4
@@ -113,11 +112,15 @@ class MetaSAC(Learner):
     """
 
     domains: int
-    explorers: int
     states: int
     code_size: int
     kl_weight: float
     learning_rate: float
+    updates: int = 6
+
+    @property
+    def explorers(self) -> int:
+        return max(1, self.envs // self.domains // 4) * self.domains
 
     def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> Adapted:
         inputs = self.states + self.code_size
@@ -132,9 +135,11 @@ class MetaSAC(Learner):
 
     def start(self, network: Adapted, features: int, actions: Actions) -> LearnerState:
         weights = network.weights
-        rows = REPLAY_ROLLOUTS * self.rollout_length * self.envs
+        # Fewer environments than usual keep as many rows.
+        length = self.rollout_length * max(Learner.envs // self.envs, 1)
+        rows = REPLAY_ROLLOUTS * length * self.envs
         replay = Transitions.blank(rows, self.states, actions), jnp.zeros(rows, bool)
-        rows = RECENT_ROLLOUTS * self.rollout_length * self.explorers
+        rows = RECENT_ROLLOUTS * length * self.explorers
         recent = jnp.zeros((rows, len(weights.encoder.weights[0]))), jnp.zeros(rows, bool)
         memory = Memory(
             weights.critics,
@@ -179,15 +184,17 @@ class MetaSAC(Learner):
 
         # One draw serves the whole update, since each call of the generator is slow to compile.
         batch_key, code_key = jax.random.split(key)
-        draws = jax.random.uniform(batch_key, (UPDATES, TASKS, 2 + LARGEST_CONTEXT + ROWS_PER_TASK))
-        noise = jax.random.normal(code_key, (UPDATES * TASKS + self.envs, self.code_size))
+        draws = jax.random.uniform(
+            batch_key, (self.updates, TASKS, 2 + LARGEST_CONTEXT + ROWS_PER_TASK)
+        )
+        noise = jax.random.normal(code_key, (self.updates * TASKS + self.envs, self.code_size))
         tasks = (draws[..., :1] * self.domains).astype(int)
         context, valid = self._sample(recent, tasks, draws[..., 2 : 2 + LARGEST_CONTEXT])
         sizes = LARGEST_CONTEXT ** (0.3 + 0.7 * draws[..., 1:2])
         batches = (
             (context, valid & (jnp.arange(LARGEST_CONTEXT) < sizes)),
             self._sample(replay, tasks, draws[..., -ROWS_PER_TASK:]),
-            noise[self.envs :].reshape(UPDATES, TASKS, -1),
+            noise[self.envs :].reshape(self.updates, TASKS, -1),
         )
         carry = network.weights, memory.targets, memory.moments, memory.log_temperature
         (weights, *rest), _ = jax.lax.scan(descend, carry, batches)
@@ -263,10 +270,8 @@ class PEARL(Method):
             RecentTransitions.of(warm_up, window=1),
         )
         count = len(warm_up.domains)
-        copies = max(2, round(Learner.envs / count))
         learner = MetaSAC(
-            envs=copies * count,
-            explorers=max(1, copies // 4) * count,
+            envs=max(2, round(Learner.envs / count)) * count,
             domains=count,
             states=self.preprocessor.states,
             code_size=self.code_size,
@@ -274,7 +279,7 @@ class PEARL(Method):
             learning_rate=self.learning_rate,
         )
         trained = train(
-            learner,
+            warm_up.learner(learner, copies=2),
             warm_up.domains,
             self.recall,
             warm_up.contexts(np.arange(count)[:, None]),

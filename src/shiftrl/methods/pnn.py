@@ -143,7 +143,7 @@ class PNN(Method):
         columns = FrozenColumns(preprocessor.extractor, empty)
         for index, group in enumerate(np.array_split(np.arange(len(warm_up.domains)), count)):
             trained = train(
-                self.learner or PQN(),
+                warm_up.learner(self.learner or PQN(), parts=count),
                 [warm_up.domains[member] for member in group],
                 columns,
                 jax.tree.map(partial(np.take, indices=group, axis=0), warm_up.contexts()),

@@ -7,6 +7,7 @@ from shiftrl._storage import stored
 from shiftrl.control.learner import Learner
 from shiftrl.control.policy import Policy
 from shiftrl.data.domain import Domain, simulated
+from shiftrl.methods.budget import Budget
 from shiftrl.methods.dataset import gather
 from shiftrl.methods.method import Method
 from shiftrl.methods.trainer import Trainer
@@ -22,10 +23,10 @@ class Pooled(Method):
     policy: Policy = field(init=False, repr=False)
 
     def _fit(self, sources: dict[str, Domain]) -> None:
-        trainer = Trainer(simulated(sources), self.learner, self.steps, self.seed)
-        self.policy, self.curve = trainer.blind(
-            gather(sources, self.perception, self.seed).pooled()
-        )
+        budget = Budget.of(self.samples, sources)
+        dataset = gather(sources, self.perception, self.seed, budget=budget).pooled()
+        trainer = Trainer(simulated(sources), self.learner, self.steps, self.seed).within(budget)
+        self.policy, self.curve = trainer.blind(dataset)
 
     def _adapt(self, target: Domain) -> Policy:
         return self.policy

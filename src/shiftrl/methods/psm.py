@@ -181,7 +181,7 @@ class PSM(Method):
         warm_up = warm_up.after(teacher.curve.steps[-1] - warm_up.spent + actions.size)
         pairs = self._pairs(states, actions, rng)
 
-        learner = Contrastive.around(self.learner or PQN())
+        learner = Contrastive.around(warm_up.learner(self.learner or PQN()))
         network = learner.new_network(preprocessor.states, preprocessor.actions, rng)
         network, rest = learner.start(network, preprocessor.states, preprocessor.actions)
         trained = train(
@@ -230,11 +230,14 @@ def _optimal_trajectories(
     """The teacher's greedy states and actions. One seed starts the episodes of every domain."""
     extractor, names = warm_up.extractor, list(warm_up.trainer.domains)
     greedy = EpsilonGreedy(teacher.best.network, 0.0, warm_up.preprocessor.actions)
-    states, actions = [], []
+    states, actions, episodes = [], [], Learner.test_episodes
+    if warm_up.budget is not None:
+        affordable = warm_up.left // (10 * TRAJECTORY_LENGTH * len(names))
+        episodes = min(max(affordable, 1), episodes)
     for name in (names[index] for index in rng.permutation(len(names))[:MOST_DOMAINS]):
         domains = [warm_up.trainer.domains[name]]
         contexts = teacher.conditioning.contexts(warm_up.dataset, [name])
-        with open_stream(domains, extractor, contexts, Learner.test_episodes) as stream:
+        with open_stream(domains, extractor, contexts, episodes) as stream:
             _, rows = stream.rollout(stream.start(seed), greedy, key_of(seed), TRAJECTORY_LENGTH)
         valid = np.asarray(rows.valid)
         charge(domains, valid.sum(0))

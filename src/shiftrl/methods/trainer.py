@@ -17,6 +17,7 @@ from jaxtyping import Array, Float
 
 from shiftrl.control.behaviour import EpsilonGreedy
 from shiftrl.control.checkpoints import remembered
+from shiftrl.control.dqn import DQN
 from shiftrl.control.episodes import Episodes, play
 from shiftrl.control.learner import Learner
 from shiftrl.control.networks import Network
@@ -28,6 +29,7 @@ from shiftrl.control.streams import charge, open_stream
 from shiftrl.control.training import LearningCurve, Trained, test_count, train
 from shiftrl.data.domain import SimulatedDomain
 from shiftrl.data.spaces import ContinuousActions
+from shiftrl.methods.budget import Budget
 from shiftrl.methods.conditioning import LONGEST_IMAGINED, Conditioning, Redrawn
 from shiftrl.methods.dataset import Dataset
 from shiftrl.methods.exploration import explore
@@ -98,7 +100,8 @@ class Trainer:
     """Trains one network in all the `domains`.
 
     Given `steps`, it trains for so many. Given a `learner`, it keeps to all its settings. What is
-    not given is chosen by the returns on the sources, with `discount` as the first to try.
+    not given is chosen by the returns on the sources, with `discount` as the first to try. For
+    each real step, the `shortfall` is how many the usual training would take.
     """
 
     domains: Mapping[str, SimulatedDomain]
@@ -106,6 +109,19 @@ class Trainer:
     steps: int | None
     seed: int
     discount: float = Learner.discount
+    shortfall: float = 1.0
+
+    def within(self, budget: Budget | None, trials: bool = False) -> "Trainer":
+        """This trainer, spending what is left of `budget` but for any `trials`."""
+        if budget is None:
+            return self
+        steps = int((budget.left - trials * budget.trial_steps) / (1 + RECORDED_SHARE))
+        usual = self.first_learner
+        if self.learner is None and isinstance(usual, PQN) and steps < usual.steps / 2:
+            usual = DQN(learning_rate=2e-3).with_discount(self.discount)  # It uses each step again.
+        steps = min(steps, self.steps or steps)
+        learner, shortfall = budget.learner(usual, steps), max(usual.steps / steps, 1)
+        return replace(self, learner=learner, steps=steps, shortfall=shortfall)
 
     @property
     def first_learner(self) -> Learner:
@@ -114,18 +130,21 @@ class Trainer:
     @property
     def brief(self) -> bool:
         """Whether training is cut to well under its usual length."""
-        return self.budget < self._usual_learner.steps / 2
+        return self.total_steps < self._usual_learner.steps / 2
 
     @property
     def _usual_learner(self) -> Learner:
-        return SAC() if isinstance(self.members[0].interface.actions, ContinuousActions) else PQN()
+        interface = self.members[0].interface
+        if not isinstance(interface.actions, ContinuousActions):
+            return PQN()
+        return SAC.for_size(math.prod(interface.observations.shape), interface.actions.count)
 
     @property
     def members(self) -> list[SimulatedDomain]:
         return list(self.domains.values())
 
     @property
-    def budget(self) -> int:
+    def total_steps(self) -> int:
         return self.steps or self.first_learner.steps
 
     def warm_up(
@@ -146,8 +165,9 @@ class Trainer:
 
         random = self._test(None, dataset, conditioning)
         usual = attempt(self.first_learner)
-        stuck = usual.gain < 2 * random.returns.std() and self._far_from_ceiling(usual, dataset)
-        if self.learner is not None or self.discount == DISCOUNTS[0] or not stuck:
+        if self.learner is not None or self.discount == DISCOUNTS[0]:
+            return usual
+        if usual.gain >= 2 * random.returns.std() or not self._far_from_ceiling(usual, dataset):
             return usual
         short = attempt(usual.learner.with_discount(DISCOUNTS[0]))
         better = short.gain > 2 * max(usual.gain, 0) and short.best.beats(usual.best, short.gain)
@@ -158,7 +178,7 @@ class Trainer:
     def recorded(self, stage: Stage, dataset: Dataset, seed: int) -> Dataset:
         """`dataset` with what the checkpoints of `stage` meet."""
         networks = stage.trained.checkpoints
-        steps = RECORDED_SHARE * self.budget
+        steps = RECORDED_SHARE * self.total_steps
         work = partial(explore, dataset, self.domains, stage.conditioning, networks, steps, seed)
         return remembered(work, self.members)
 
@@ -249,7 +269,7 @@ class Trainer:
             Redrawn(conditioning.extractor),
             self._drawn_contexts(dataset, conditioning, learner.envs),
             dataset.reward_scale,
-            steps=max(1, round(share * self.budget)),
+            steps=int(share * self.total_steps),
             seed=seed,
             extra=conditioning.imagined,
             test_seed=self.seed + 1,
@@ -265,7 +285,8 @@ class Trainer:
     ) -> Episodes:
         """The episodes that checkpoints meet, played by `network` or else at random."""
         learner, extractor = self.first_learner, Redrawn(conditioning.extractor)
-        count = test_count(learner, len(self.domains))
+        if (count := test_count(learner, len(self.domains))) == 0:
+            return Episodes.unplayed(len(self.domains))
         contexts = self._drawn_contexts(dataset, conditioning, count)
         behaviour = EpsilonGreedy(network, float(network is None), dataset.interface.actions)
 
@@ -283,14 +304,14 @@ class Trainer:
     ) -> Candidate:
         """Of the checkpoints that none leads on the sources, the best in imagined domains.
 
-        Without those it is the latest, which has settled furthest.
+        Without those, or with no tests, it is the latest, which has settled furthest.
         """
         best = max((each.returns for each in trained.tests), key=np.mean)
         gain, candidates = best.mean() - random.returns.mean(), []
         for network, real in zip(trained.checkpoints, trained.tests, strict=True):
             if _lead(best, real.returns, gain, errors=1) <= 0:
                 candidates.append(Candidate(network, real, np.zeros(1), learner.discount))
-        if conditioning.imagined is None:
+        if conditioning.imagined is None or not learner.test_episodes:
             return candidates[-1]
 
         stream = conditioning.whole_episodes(IMAGINED_TESTS, self.horizon(candidates[-1].real))

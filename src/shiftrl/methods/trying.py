@@ -4,52 +4,94 @@ import numpy as np
 
 from shiftrl._progress import track
 from shiftrl.control.behaviour import Behaviour, EpsilonGreedy, Idle
-from shiftrl.control.episodes import Episodes, play
+from shiftrl.control.episodes import Episodes, play, play_with_rewards
 from shiftrl.control.streams import charge, open_stream
 from shiftrl.control.training import test_count
+from shiftrl.methods.budget import Budget
 from shiftrl.methods.conditioned import Coverage
 from shiftrl.methods.conditioning import IMAGINED_DOMAINS, Slots
 from shiftrl.methods.dataset import Dataset
+from shiftrl.methods.exploration import follow, rehearse
 from shiftrl.methods.trainer import Stage, Trainer
+from shiftrl.model.model import Model
 from shiftrl.model.trials import Trials
+from shiftrl.perception.observed import ObservedStates
 
 TRIAL_SHARE = 0.25
 """Trials go on, in rounds, until they have drawn this share of the training steps."""
 
 MOST_ROUNDS = 8
+FOLLOWED_SHARE = 0.02
 
 
-def try_out(dataset: Dataset, trainer: Trainer, last: Stage, coverage: Coverage) -> Trials:
-    """Whole episodes on the sources: with the right θ, with a wrong one, and at random."""
+def calibrated(
+    model: Model, dataset: Dataset, trainer: Trainer, last: Stage, budget: Budget | None
+) -> Model:
+    """`model`, knowing how far off it is on fresh logs of the sources and under the policy."""
+    steps = budget.trial_steps / 6 if budget else np.inf
+    sources = dataset, trainer.domains, last.conditioning
+    model = model.allowing_for(rehearse(*sources, steps, trainer.seed))
+    if not isinstance(dataset.perception, ObservedStates):
+        return model
+    steps = FOLLOWED_SHARE * trainer.total_steps
+    return model.allowing_for_runs(follow(*sources, last.best.network, steps, trainer.seed))
+
+
+def try_out(
+    dataset: Dataset, trainer: Trainer, last: Stage, coverage: Coverage, budget: Budget | None
+) -> Trials:
+    """Episodes on the sources: with the right θ, with a wrong one, at random, and idle.
+
+    Where a `budget` cannot pay for whole ones, they are cut short and taken to go on as they ended.
+    """
     names, members, rng = list(trainer.domains), trainer.members, np.random.default_rng(0)
-    count = len(names) * max(2, 2 * test_count(last.learner, len(names)) // len(names))
+    copies = max(2, 2 * test_count(last.learner, len(names)) // len(names))
+    whole = np.array([one.time_limit or one.horizon for one in members])
+    most_steps = int(whole.max())
+    if budget is not None:
+        # Random and idle actions settle sooner, so four kinds of episode cost three.
+        copies = int(np.clip(budget.left // (3 * whole.sum()), 2, 16))
+        most_steps = max(budget.left // (3 * copies * len(names)), 2)
+        seen = max(log.ages.max() + 1 for log in dataset.states.values())
+        whole = np.array([one.time_limit or max(seen, most_steps) for one in members])
     own = np.array([last.conditioning.change_factors[name] for name in names])
-    right = np.tile(own, (count // len(names), 1))
+    right, whole = np.tile(own, (copies, 1)), np.tile(whole, copies)
 
     actions = dataset.interface.actions
     greedy, chance = (EpsilonGreedy(last.best.network, epsilon, actions) for epsilon in (0.0, 1.0))
 
-    def tried(slots: Slots, behaviour: Behaviour, seed: int) -> Episodes:
-        contexts = dataset.contexts(names * (count // len(names)), slots)
-        with open_stream(members, last.conditioning.extractor, contexts, count) as stream:
-            played = play(stream, behaviour, seed)
+    def tried(slots: Slots, behaviour: Behaviour, seed: int) -> tuple[Episodes, np.ndarray]:
+        """The episodes, and what each would gain if it went on at its mean reward instead."""
+        cut = most_steps if behaviour is greedy or budget is None else most_steps // 2
+        seen = last.conditioning.extractor, dataset.contexts(names * copies, slots)
+        with open_stream(members, *seen, len(slots), cut) as stream:
+            played, rewards = play_with_rewards(stream, behaviour, seed)
         charge(members, played.lengths)
-        return played
+        rest = (whole - cut).clip(0) * (played.lengths == cut) * ~played.terminated
+        if not rest.any():
+            return played, rest
+        late = rewards[cut * 3 // 4 : cut].mean(0)
+        completed = Episodes(played.returns + rest * late, played.lengths + rest, played.terminated)
+        return completed, rest * (played.returns / cut - late)
 
     rounds, errors, steps = [], [], 0
-    for index in track(range(MOST_ROUNDS), "trying the policy on the sources"):
+    for index in track(range(1 if budget else MOST_ROUNDS), "trying the policy on the sources"):
         wrong, seed = coverage.mistaken(right, rng), trainer.seed + 100 + index
-        told = tried(right, greedy, seed)
-        mistaken = tried(wrong, greedy, seed) if np.ptp(coverage.points) else told
-        rounds.append((told, mistaken, tried(right, chance, seed + MOST_ROUNDS)))
+        told, otherwise = tried(right, greedy, seed)
+        mistaken = tried(wrong, greedy, seed)[0] if np.ptp(coverage.points) else told
+        rounds.append((told, mistaken, tried(right, chance, seed + MOST_ROUNDS)[0]))
         errors.append(np.linalg.norm(wrong - right, axis=1))
         steps += sum(each.lengths.sum() for each in rounds[-1])
-        if steps > TRIAL_SHARE * trainer.budget:
+        if steps > TRIAL_SHARE * trainer.total_steps:
             break
     told, mistaken, random = (
         Episodes(*map(np.concatenate, zip(*kind, strict=True)))
         for kind in zip(*rounds, strict=True)
     )
+    # An episode that was cut short might have ended badly, if episodes can end at all.
+    unplayed = np.mean(1 - most_steps / told.lengths.clip(most_steps))
+    can_end = any(log.terminations.any() for log in dataset.states.values())
+    at_stake = can_end * unplayed * (told.returns.mean() - random.returns.mean())
 
     ceiling, survival = [], []
     for index, (name, domain) in enumerate(trainer.domains.items()):
@@ -76,10 +118,12 @@ def try_out(dataset: Dataset, trainer: Trainer, last: Stage, coverage: Coverage)
         random=by_source(random.returns),
         ceiling=np.array(ceiling),
         survival=np.array(survival),
-        idle=by_source(tried(right, Idle(actions), trainer.seed + 100).returns),
+        idle=by_source(tried(right, Idle(actions), trainer.seed + 100)[0].returns),
         improving=last.improving,
         brief=trainer.brief,
         imagined_factors=labels,
         imagined_returns=imagined,
         steps=round(told.lengths.mean()),
+        cut_at=most_steps if unplayed else None,
+        cut_error=float(np.hypot(otherwise.mean(), at_stake) / 2),
     )

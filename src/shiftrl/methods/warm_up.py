@@ -16,6 +16,7 @@ from shiftrl.control.pqn import PQN
 from shiftrl.control.training import LearningCurve
 from shiftrl.data.domain import Domain, SimulatedDomain, simulated
 from shiftrl.data.spaces import MAX_ACTIONS, DiscreteActions
+from shiftrl.methods.budget import Budget, Settings
 from shiftrl.methods.conditioning import FACTOR_SLOTS, Conditioning
 from shiftrl.methods.dataset import Dataset, gather
 from shiftrl.methods.method import Method
@@ -37,6 +38,7 @@ class WarmUp:
     preprocessor: Preprocessor
     spent: int
     left: int
+    budget: Budget | None
 
     @property
     def domains(self) -> list[SimulatedDomain]:
@@ -52,9 +54,14 @@ class WarmUp:
         rows = np.zeros((len(names), 0)) if change_factors is None else change_factors
         return self.dataset.contexts(names, rows)
 
+    def learner(self, usual: Settings, parts: int = 1, copies: int = 1) -> Settings:
+        """`usual`, suited to any budget, for one of so many equal `parts` of the steps left."""
+        return self.budget.learner(usual, self.left // parts, copies) if self.budget else usual
+
     def after(self, steps: int | np.integer) -> "WarmUp":
         """This account once `steps` more are spent."""
-        return replace(self, spent=self.spent + int(steps), left=max(1, self.left - int(steps)))
+        left = min(self.left - int(steps), self.budget.left if self.budget else self.left)
+        return replace(self, spent=self.spent + int(steps), left=max(1, left))
 
     def continued(self, curve: LearningCurve) -> LearningCurve:
         """`curve`, counting the warm-up's steps too."""
@@ -76,20 +83,26 @@ def warm_up_for(
             f"combinations; got {actions}"
         )
 
-    dataset = gather(sources, method.perception, method.seed)
+    budget = Budget.of(method.samples, sources)
+    dataset = gather(sources, method.perception, method.seed, budget=budget)
     common = dataset.perception.common_factors(list(dataset.observation_factors.values()))
     dataset = dataset.pooled() if pooled else dataset
     rng = np.random.default_rng(method.seed)
     labels = {name: rng.normal(0, 0.5, FACTOR_SLOTS) for name in dataset.states}
     learner = learner or PQN()
     steps = method.steps or learner.steps
+    if budget is not None:
+        steps = min(method.steps or budget.left, budget.left)
+        learner = budget.learner(learner, steps)
     trainer = Trainer(domains, learner, max(1, round(SHARE * steps / WARM_UP)), method.seed)
     stage = trainer.warm_up(dataset, Conditioning(dataset.extractor(), labels))
     dataset = trainer.recorded(stage, dataset, method.seed + 2)
 
     scale = dataset.reward_scale
     preprocessor = Preprocessor(dataset.interface, actions, dataset.extractor(), common, scale)
-    return WarmUp(trainer, stage, dataset, preprocessor, 0, steps).after(stage.curve.steps[-1])
+    return WarmUp(trainer, stage, dataset, preprocessor, 0, steps, budget).after(
+        stage.curve.steps[-1]
+    )
 
 
 def require_positive(method: Method, *settings: str) -> None:

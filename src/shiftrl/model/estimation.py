@@ -45,6 +45,8 @@ def update(belief: Belief, rows: Rows, mechanisms: Mechanisms) -> Belief:
     size = int(mechanisms.masks.factors.sum(1).max())
     centre, spread = belief.mean[:, :size], belief.covariance[:, :size, :size]
     starts = centre + np.einsum("bij,sj->sbi", np.linalg.cholesky(spread), _STARTS[:, :size])
+    if not (mechanisms.masks.bends.any() or mechanisms.masks.shift.any()):
+        starts = centre[None]  # Mechanisms that are linear in θ have one optimum.
     count = min(len(rows.effects), MOST_ROWS)
     rows = rows.take(np.linspace(0, len(rows.effects) - 1, count).astype(int))
     rows = rows.padded(next(size for size in (FEW_ROWS, 512, MOST_ROWS) if size >= count))

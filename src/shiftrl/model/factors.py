@@ -124,14 +124,7 @@ def choose_factors(
         unsettled = ((best_excess > TOLERANCE) | moved) & suits & (size <= most)
         if size >= domains or not unsettled.any():
             continue
-        gates = np.tile(np.arange(MAX_FACTORS) < size, (len(block), 1))
-        linear, shift, bends = (
-            np.full(len(block), form in each)
-            for each in (("linear", "curved"), ("shift",), ("bends", "curved"))
-        )
-        trial = Fit(blank.mechanisms, (unrolled if size == 1 else start).astype(np.float32)).masked(
-            factors=gates, linear=linear, shift=np.outer(shift, is_state), bends=bends
-        )
+        trial = _in_form(blank, unrolled if size == 1 else start, size, form, is_state)
         trial = descend(trial, table, rng, steps=TRIAL_STEPS, without=extreme)
         if extreme is not None:
             trial = _with_estimate(trial, table, extreme, rng)
@@ -149,7 +142,28 @@ def choose_factors(
         if extreme is not None:
             gaps = np.abs(trial.assess(judged)[0] - free_mean)[:, judged.domains[0] == extreme]
             error[np.flatnonzero(changed)[better[block]]] = np.median(gaps, axis=1)[better[block]]
+
+    # Sources that each have a fault of their own foretell no other, and need all their directions.
+    apart = np.array([sizes[: domains - 1].min() > sizes[0] / 3 for _, sizes in principal])
+    if (
+        own := apart & (best_excess > TOLERANCE) & (domains - 1 <= MAX_FACTORS)
+    ).any() and extreme is not None:
+        trial = _in_form(blank, start, domains - 1, "linear", is_state)
+        best = best.mixed(descend(trial, table, rng, steps=TRIAL_STEPS), own)
+        error[np.flatnonzero(changed)[own[block]]] = 0
     return _settled(_tied(best), table, rng), error
+
+
+def _in_form(blank: Fit, factors: np.ndarray, size: int, form: str, is_state: np.ndarray) -> Fit:
+    effects = len(blank.mechanisms.columns)
+    linear, shift, bends = (
+        np.full(effects, form in each)
+        for each in (("linear", "curved"), ("shift",), ("bends", "curved"))
+    )
+    gates = np.tile(np.arange(MAX_FACTORS) < size, (effects, 1))
+    return Fit(blank.mechanisms, factors.astype(np.float32)).masked(
+        factors=gates, linear=linear, shift=np.outer(shift, is_state), bends=bends
+    )
 
 
 def _along_the_path(points: np.ndarray) -> Float[np.ndarray, " domains"]:

@@ -5,6 +5,7 @@ carries over far better, so the policy also trains on what it predicts.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
@@ -146,6 +147,11 @@ class ImaginedDomains(Dynamics):
     most_doubt: float = 0.5
     penalty: float = 0.0
     best_reward: float = np.inf
+
+    def from_first_states(self) -> "ImaginedDomains":
+        """With only the first half of the `starts`, which is where real episodes began."""
+        count = len(self.starts.rows)
+        return replace(self, starts=self.starts.take(np.arange(count) % (count // 2)))
 
     def reset(self, key: PRNGKeyArray) -> State:
         sizes = jnp.array([len(self.starts.rows), len(self.factors)])

@@ -191,3 +191,9 @@ def assess(
 def _assess(mechanisms: Mechanisms, factors: Array, rows: Rows, bias: float) -> Array:
     mean, noise = mechanisms(mechanisms.causes_in(rows), mechanisms.factors_in(rows, factors))
     return jnp.stack([mean, noise, mechanisms.losses(rows, mean, noise, bias)])
+
+
+@quick_jit
+def members_spread(mechanisms: Mechanisms, factors: Array, rows: Rows) -> PerRow:
+    means, _ = mechanisms.members(mechanisms.causes_in(rows), mechanisms.factors_in(rows, factors))
+    return means.std(0)

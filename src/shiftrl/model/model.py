@@ -28,7 +28,7 @@ from shiftrl.model.fitting import Fit
 from shiftrl.model.free_running import steadied
 from shiftrl.model.graph import needed_states
 from shiftrl.model.layout import Layout
-from shiftrl.model.mechanisms import NOISE_FLOOR
+from shiftrl.model.mechanisms import CHUNK, NOISE_FLOOR, members_spread
 from shiftrl.model.sparse_rewards import find_changed_sparse_reward
 from shiftrl.model.table import MAX_ROWS, Table
 from shiftrl.model.window import Window
@@ -78,6 +78,13 @@ class Model:
         while reached := {state for state in apart if not apart.issuperset(parents[state])}:
             apart -= reached
         return np.isin(found.states, list(apart))
+
+    def disagreement(self, logs: Mapping[str, Trajectories]) -> float:
+        """How far apart the members usually put a needed effect, as a share of its spread."""
+        name = self.explanation.domains[-1]
+        rows = self.layout.rows(logs[name].thinned(CHUNK), len(self.explanation.domains) - 1)
+        spreads = members_spread(self.fit.mechanisms, self.fit.factors, rows.padded(CHUNK))
+        return float(np.median(spreads[np.append(self.visible_states, [True, False])].max(0)))
 
     def allowing_for(self, logs: Sequence[Trajectories]) -> "Model":
         """This model, taking its misfit on more `logs` of the sources as usual too."""

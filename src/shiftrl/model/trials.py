@@ -1,11 +1,13 @@
 """What a policy earned on its sources, and from that what to expect of it in a new domain."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, final
 
 import numpy as np
 from jaxtyping import Float
 from scipy.optimize import isotonic_regression
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from shiftrl._storage import stored
@@ -82,6 +84,8 @@ class Trials:
         imagined_returns: One episode in the model for each of `imagined_factors`, if any.
         steps: The mean length of an episode.
         logged: Given if all these episodes were played in the model.
+        cut_at: The step at which a budget cut them short, if it did. The rest is extrapolated.
+        cut_error: The standard deviation of the error that this leaves in all the returns.
         episodes: The interval is for the mean of this many.
         neighbours: The imagined episodes that are averaged around a θ.
         model_tolerance: How far they may miss the sources' returns, as a share of the gain over
@@ -106,6 +110,8 @@ class Trials:
     imagined_returns: Float[np.ndarray, " points"]
     steps: int
     logged: Logged | None = None
+    cut_at: int | None = None
+    cut_error: float = 0.0
     episodes: int = 30
     neighbours: int = 32
     model_tolerance: float = 0.15
@@ -118,13 +124,13 @@ class Trials:
     def caveat(self) -> str | None:
         return None if self.logged is None else self.logged.caveat
 
-    @property
+    @cached_property
     def model_agrees(self) -> bool:
         """Whether the model's episodes come out as the real ones do."""
         if len(self.imagined_returns) == 0:
             return False
         means = self.returns.mean(1)
-        miss = np.abs(means - self._imagined(self.factors)).mean()
+        miss = np.abs(means - self._imagined_at_sources).mean()
         return bool(miss < self.model_tolerance * np.mean(means - self.random.mean(1)))
 
     @property
@@ -133,6 +139,15 @@ class Trials:
         leads = self.returns[:, : self.idle.shape[1]] - self.idle
         gain = self.returns.mean() - self.random.mean()
         return bool(leads.mean() > max(leads.std() / leads.size**0.5, gain / 50))
+
+    def call_for_practice(self, estimate: np.ndarray, given: np.ndarray) -> bool:
+        """Whether the model can be trusted, and a θ is new to the policy or hard for it."""
+        if not self.model_agrees or self.caveat:
+            return False
+        nearest = cdist([estimate], self.factors).argmin()
+        loss = self._imagined_at_sources[nearest] - self._imagined(estimate[None])[0]
+        gain = self.returns[nearest].mean() - self.random[nearest].mean()
+        return bool(np.any(estimate != given) or loss > self.model_tolerance / 3 * gain)
 
     def forecast(self, estimate: np.ndarray, error: np.ndarray, given: np.ndarray) -> Forecast:
         """For a policy that is `given` a θ, in a domain whose own is `estimate` ± `error`."""
@@ -169,7 +184,7 @@ class Trials:
         trend, residuals = np.zeros(draws), means
         if len(self.imagined_returns):
             # The model shows how the return bends between the sources and past them.
-            at_sources = self._imagined(self.factors)
+            at_sources = self._imagined_at_sources
             trend = self._imagined(truths) - weights @ at_sources
             if self.model_agrees:
                 trend, residuals = (
@@ -193,6 +208,7 @@ class Trials:
             self._roughness(residuals, variances / count) + (self.wobble * gain) ** 2
         )
         variance += weights**2 @ variances / count + (self.logged.error**2 if self.logged else 0)
+        variance += self.cut_error**2
         # Failures that the trials did not meet: rare ones, and those past the sources.
         failures = rng.beta(0.1, count / (near @ near), draws)
         failures += 2 * unlucky * self.outside_risk * outside * rng.exponential(size=draws)
@@ -205,6 +221,8 @@ class Trials:
         # A return that many episodes reach exactly, and none passes, is the most there is.
         best = self.returns.max()
         best = best if np.mean(self.returns == best) > 0.25 else np.inf
+        if self.cut_at is not None:
+            best = max(self.ceiling.max(), self.returns.max())
         low, high = np.quantile(measured.clip(max=best), [0.05, 0.95])
         figures = (
             true_means.clip(max=best).mean(),
@@ -224,9 +242,15 @@ class Trials:
         return Forecast(*map(float, figures))
 
     def _imagined(self, points: Points) -> np.ndarray:
-        distances = cdist(points, self.imagined_factors)
-        nearest = np.argpartition(distances, self.neighbours, axis=1)[:, : self.neighbours]
-        return self.imagined_returns[nearest].mean(1)
+        return self.imagined_returns[self._tree.query(points, self.neighbours)[1]].mean(1)
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        return KDTree(self.imagined_factors)
+
+    @cached_property
+    def _imagined_at_sources(self) -> BySource:
+        return self._imagined(self.factors)
 
     def _kriging(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
         """Each point's weights on the sources and its variance, for a unit Brownian motion."""

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
+from itertools import compress
 from typing import final
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy.special import chdtri
 
 from shiftrl._storage import stored
@@ -88,9 +89,35 @@ def read_domain(
 
     `blur` is how far each state may be misread there, beyond what the sources showed.
     """
-    axes, clean = model.calibration.axes, model.layout.without_glitches(data)
+    clean = model.layout.without_glitches(data)
     rows = model.layout.rows(clean).take(slice(None, None, 1 + len(clean) // MOST_ROWS))
-    belief = update(model.prior, rows, model.fit.mechanisms)
+    reading, misfitting = _read(model, criteria, rows, clean, blur)
+    hidden = np.append(~model.visible_states, [False, False])
+    if (strays := misfitting & hidden).any():
+        # What the policy does not read cannot harm it, unless it is left to pull θ astray.
+        others = rows._replace(present=rows.present & ~hidden)
+        reading, names = _read(model, criteria, others, clean, blur)[0], model.layout.effects
+        reason = (
+            f"{reading.reason} Signals that the policy does not need have changed as in no "
+            f"source: {_some(list(compress(names, strays)))}."
+        )
+        reading = replace(reading, reason=reason)
+    if len(clean) < len(data):
+        left_out = f" Left out for a wild reading: {len(data) - len(clean)} more."
+        reading = replace(reading, reason=reading.reason + left_out)
+    return reading
+
+
+def _some(names: list[str], most: int = 4) -> str:
+    rest = [f"{len(names) - most} more"] * (len(names) > most)
+    return " and ".join(names[:most] + rest)
+
+
+def _read(
+    model: Model, criteria: Criteria, rows: Rows, clean: Trajectories, blur: np.ndarray | float
+) -> tuple[Reading, Bool[np.ndarray, " effects"]]:
+    """The reading of `rows`, and the effects that misfit there."""
+    axes, belief = model.calibration.axes, update(model.prior, rows, model.fit.mechanisms)
     factors = axes.standard(belief.mean)
     uncertainty = axes.deviation(belief.covariance) * model.calibration.inflation
     sources = model.explanation.factor_table
@@ -99,12 +126,13 @@ def read_domain(
     # An axis that hardly moves the mechanisms can neither be pinned down nor matter.
     doubt = axes.importance * axes.minimal * uncertainty
     samples = f"{len(clean)} transition{'s' * (len(clean) != 1)}"
-    misfits = partial(_misfitting, model, criteria, rows, belief.mean, axes.raw(nearest))
-    if misfitting := misfits(blur):
+    misfits = partial(_misfits, model, criteria, rows, belief.mean, axes.raw(nearest))
+    excess = misfits(blur)
+    if misfitting := [model.layout.effects[n] for n in np.argsort(-excess) if excess[n] > 1]:
         verdict = Verdict.UNEXPLAINED
         reason = (
             f"No change factors fit these {samples}: the mechanism of "
-            f"{' and '.join(misfitting)} differs in a way that no source showed. Check the "
+            f"{_some(misfitting)} differs in a way that no source showed. Check the "
             "columns and their units; if they are right, keep learning there with `extend`."
         )
     elif lack := _lack_of_evidence(model, criteria, rows, belief.mean, clean):
@@ -118,7 +146,7 @@ def read_domain(
         )
     elif outside := _outside_the_range(model, criteria, factors, uncertainty):
         verdict, reason = Verdict.EXTRAPOLATING, outside
-    elif np.any(blur) and misfits(0.0):
+    elif np.any(blur) and misfits(0.0).max() > 1:
         verdict = Verdict.EXTRAPOLATING
         reason = (
             "The model fits only as well as the frames allow: they are coarser, noisier or in "
@@ -127,9 +155,7 @@ def read_domain(
     else:
         verdict = Verdict.INTERPOLATING
         reason = f"The model fits these {samples}, and the domain lies within the sources' range."
-    if len(clean) < len(data):
-        reason += f" Left out for a wild reading: {len(data) - len(clean)} more."
-    return Reading(factors, uncertainty, verdict, reason)
+    return Reading(factors, uncertainty, verdict, reason), excess > 1
 
 
 def read_run(
@@ -204,7 +230,12 @@ def judge_policy(
             f"In the nearest sources the policy earns {expected.on_sources:.4g}, "
             f"and random actions {expected.random:.4g}"
         )
+        if trials.cut_at is not None:
+            earns += f", to judge by their first {trials.cut_at:,} steps"
         finding = _shortfall(expected, trials, criteria, earns)
+        if finding is not None and (trials.cut_at or trials.steps) < trials.steps / 2:
+            advice = "Test it with `shiftrl.evaluate`, or fit with more `samples`."
+            finding = Verdict.UNCERTAIN, f"{earns}. So few cannot show that it learned. {advice}"
     else:
         earns = (
             f"By the model, the policy earns {expected.on_sources:.4g} in the nearest sources over "
@@ -238,7 +269,9 @@ def _shortfall(
 ) -> tuple[Verdict, str] | None:
     """Why the policy has not learned enough in its simulators, if it has not."""
     gain = expected.on_sources - expected.random
-    train = "Fit with more `steps`, or with none so that training goes on while it improves"
+    train = (
+        "Fit with more `steps` or `samples`, or with neither so that it trains while it improves"
+    )
 
     def short_of(reference: float) -> bool:
         return expected.least_gain < criteria.least_share * (reference - expected.random)
@@ -305,15 +338,15 @@ def _lack_of_evidence(
     return None
 
 
-def _misfitting(
+def _misfits(
     model: Model,
     criteria: Criteria,
     rows: Rows,
     factors: np.ndarray,
     nearest: np.ndarray,
     blur: np.ndarray | float,
-) -> list[str]:
-    """The effects that misfit by more than both chance and the held-out sources allow."""
+) -> Float[np.ndarray, " effects"]:
+    """Each effect's misfit, over the most that chance or the held-out sources allow."""
     here, there = (_predicted(model, rows, each)[0] for each in (factors, nearest))
     # The model is rougher beyond the sources, in step with how far it has to reach.
     changes = model.fit.mechanisms.masks.factors.any(1)
@@ -328,5 +361,4 @@ def _misfitting(
         by_chance / np.sqrt(counts), criteria.misfit_margin * model.calibration.usual_misfit
     )
     limits[0, -1] += criteria.ending_surprise
-    excess = np.max(misfit(model.fit, factors, rows, allowance) / limits, axis=0)
-    return [model.layout.effects[effect] for effect in np.argsort(-excess) if excess[effect] > 1]
+    return np.max(misfit(model.fit, factors, rows, allowance) / limits, axis=0)

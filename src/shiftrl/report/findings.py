@@ -39,7 +39,8 @@ def what_is_missing(results: Results) -> list[str]:
         method
         for method in spec.methods
         for target in spec.targets
-        if len(results.scores(method, target, spec.main_budget)) < spec.seeds
+        for each in results.by_source_budget
+        if len(each.scores(method, target, spec.main_budget)) < spec.seeds
     ]
     if short:
         names = listed(dict.fromkeys(short))

@@ -1,6 +1,7 @@
 """Figures and tables of how the methods of a transfer run did."""
 
 from collections.abc import Callable
+from itertools import product
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -107,23 +108,51 @@ def draw_returns(results: Results) -> Figure:
     return figure
 
 
-@drawing
 def draw_budgets(results: Results) -> Figure:
-    budgets, palette = sorted(results.spec.budgets), colours(results.methods)
+    points = {budget: (results, budget) for budget in sorted(results.spec.budgets)}
+    return _draw_against(results, points, "target transitions")
+
+
+def draw_source_budgets(results: Results) -> Figure:
+    budget = results.spec.main_budget
+    points = {each.source_budget or 0: (each, budget) for each in results.by_source_budget}
+    return _draw_against(results, points, "source transitions")
+
+
+@drawing
+def _draw_against(results: Results, points: dict[int, tuple[Results, int]], label: str) -> Figure:
+    """Each place on the axis has its results, and the target budget to read them at."""
+    palette = colours(results.methods)
     figure, axes = panels(len(results.spec.targets), 3.4)
     for panel, target in zip(axes, results.spec.targets, strict=True):
         for method, colour in palette.items():
-            samples = [results.sample(method, target, budget) for budget in budgets]
-            if len(samples[0]):
-                centre, low, high = np.transpose(list(map(statistics.interquartile_mean, samples)))
-                panel.plot(budgets, centre, "o-", color=colour, markersize=3.5)
-                panel.fill_between(budgets, low, high, color=colour, alpha=0.15, linewidth=0)
-        panel.set(title=shortened(target), xlabel="target transitions", xscale="log")
-        panel.set_xticks(budgets, [f"{budget:,}" for budget in budgets])
+            found = {
+                place: statistics.interquartile_mean(sample)
+                for place, (each, budget) in points.items()
+                if len(sample := each.sample(method, target, budget))
+            }
+            if found:
+                centre, low, high = np.transpose(list(found.values()))
+                panel.plot(list(found), centre, "o-", color=colour, markersize=3.5)
+                panel.fill_between(list(found), low, high, color=colour, alpha=0.15, linewidth=0)
+        panel.set(title=shortened(target), xlabel=label, xscale="log")
+        panel.set_xticks(list(points), map(EngFormatter(sep=""), points))
         panel.minorticks_off()
     axes[0].set_ylabel("return")
     add_legend(figure, palette)
     return figure
+
+
+def source_budget_table(results: Results) -> Table:
+    scale, rows = scale_of(results), []
+    for target, each in product(results.spec.targets, results.by_source_budget):
+        seeds = (each.returns(name, target, each.spec.main_budget) for name in results.methods)
+        entries = [
+            f"{number(np.mean(found), scale)} ({number(min(found), scale)})" if found else "–"
+            for found in (list(by_seed.values()) for by_seed in seeds)
+        ]
+        rows.append([target, f"{each.source_budget:,}", *entries])
+    return Table(["Target", "Source budget", *results.methods], rows)
 
 
 def learning_curves(results: Results) -> dict[str, list[np.ndarray]]:

@@ -133,6 +133,16 @@ def _add_returns(page: Page, results: Results) -> None:
             "Return against the target transitions allowed: interquartile means with their 95% "
             "bootstrap intervals.",
         )
+    if len(results.by_source_budget) > 1:
+        page.heading("Return against source samples")
+        page.figure(
+            returns.draw_source_budgets(results),
+            "Each method was fitted anew within each budget, which covers all that it drew from "
+            f"the sources. The rest of this page is for {results.source_budget:,}.",
+        )
+        table = returns.source_budget_table(results)
+        page.table(table, "The mean over the seeds, and the worst seed in brackets.")
+        table.export(results.folder.path / "tables", "source-budgets")
 
 
 def _add_protocol(page: Page, results: Results) -> None:
