@@ -1,7 +1,9 @@
+from dataclasses import replace
 from functools import partial
 
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -12,6 +14,7 @@ from shiftrl import InputError
 from shiftrl.control.features import RawFeatures
 from shiftrl.control.learner import RewardScale
 from shiftrl.control.policy import PlainPolicy
+from shiftrl.control.replay import Replay
 from shiftrl.control.sac import SAC, squashed_gaussian
 from shiftrl.control.training import train
 from shiftrl.data.domain import SimulatedDomain
@@ -46,8 +49,10 @@ class Aim(gymnasium.Env):
         return {"goal": (self.goal[0], self.goal[1:]), "miss": [self.miss], "turn": self.turn}
 
 
-def learn(steps):
-    learner = SAC(envs=16, rollout_length=16, hidden=(32, 32), batch_size=64, updates=48)
+SMALL = SAC(envs=16, rollout_length=16, hidden=(32, 32), batch_size=64, updates=48)
+
+
+def learn(steps, learner=SMALL):
     domain, scale = SimulatedDomain(Aim), RewardScale(factor=0.2)
     trained = train(
         learner, [domain], RawFeatures(), None, scale, steps=steps, seed=0, checkpoints=1
@@ -104,3 +109,20 @@ def test_a_rebased_network_acts_and_values_as_before():
 def test_discrete_actions_are_refused():
     with pytest.raises(InputError, match="SAC needs continuous actions"):
         SAC().new_network(3, DiscreteActions((2,)), np.random.default_rng(0))
+
+
+@pytest.mark.parametrize(("recency", "mean_place"), [(0.0, 1 / 2), (1.0, 2 / 3)])
+@pytest.mark.parametrize("added", [60, 230])
+def test_recency_favours_the_newest_rows_of_a_replay(added, recency, mean_place):
+    replay = Replay.empty(jnp.zeros(100))
+    for rows in np.array_split(np.arange(added, dtype=np.float32), 3):
+        replay = replay.add(rows, np.ones(len(rows), bool))
+    drawn, held = np.asarray(replay.sample(jax.random.key(0), (20_000,), recency)), min(added, 100)
+    assert added - held <= drawn.min() <= drawn.max() == added - 1
+    assert (drawn.mean() + 0.5 - (added - held)) / held == pytest.approx(mean_place, abs=0.01)
+
+
+def test_the_settings_for_many_joints_learn_too():
+    policy = learn(10_000, replace(SAC.for_size(17, 6), hidden=(32, 32), batch_size=64, updates=48))
+    assert not policy.network.actor.gains
+    assert shiftrl.evaluate(policy, Aim).mean > 0.85  # Random actions earn 0.4.

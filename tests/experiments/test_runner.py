@@ -12,6 +12,7 @@ from shiftrl.experiments.text import folder_name
 
 def contents(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+from shiftrl.report import write_report
 
 
 def test_results_hold_the_returns_and_the_samples_that_were_drawn(project):
@@ -135,3 +136,20 @@ def test_folder_names_are_plain_and_distinct(first, second):
     assert set(name) <= set("abcdefghijklmnopqrstuvwxyz0123456789._-")
     assert not name.startswith(".")
     assert (name == folder_name(second)) == (first == second)
+
+
+def test_each_source_budget_is_a_fit_of_its_own_and_more_can_be_added(project):
+    thrifty = {"seeds": 1, "methods": ["toys:Thrifty"]}
+    project.run(source_budgets=[2000], **thrifty)
+    rows = project.run(source_budgets=[2000, 1000], **thrifty)
+    assert len(project.pool.ran) == 2
+    drawn = [(row["source_budget"], row["source_samples"]) for row in rows]
+    assert drawn == [("1000", "1000"), ("2000", "2000")]
+    write_report(project.out)
+    assert "Return against source samples" in (project.out / "report.html").read_text("utf-8")
+
+
+def test_a_method_past_its_source_budget_fails(project):
+    project.add('[settings."toys:Taster"]\nsteps = 1002')
+    with pytest.raises(experiments.CellsFailedError, match="drew 1,002 transitions from sources"):
+        project.run(seeds=1, source_budgets=[1000])

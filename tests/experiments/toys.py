@@ -64,6 +64,15 @@ class Taster:
         return Pull(int(data.actions[np.argmax(data.rewards)]))
 
 
+@dataclass
+class Thrifty(Taster):
+    samples: int | None = None
+
+    def fit(self, sources):
+        for domain in sources.values():
+            domain.collect(self.samples // len(sources), self.seed)
+
+
 class Stubborn:
     def fit(self, sources):
         pass

@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -92,11 +93,22 @@ def test_the_expected_return_is_near_what_the_policy_earns(agent, goal):
 
 
 def test_the_network_is_given_only_change_factors_that_it_trained_on(agent):
-    policy = agent.adapt(goal_at(3.9))
+    policy = agent.adapt(goal_at(3.9), practice=False)
     covered = agent.policies[-1].coverage.points[:, 0]
     assert policy.change_factors[0] > 2.5
     assert policy.context.change_factors[0] <= covered.max() + agent.policies[-1].coverage.spacing
     assert np.diff(np.sort(covered)).max() < 0.15
+
+
+def test_a_goal_past_all_that_was_imagined_is_practised_in_the_model(agent):
+    target, before = SimulatedDomain(goal_at(-4.0), budget=50), agent.policies[-1]
+    narrow = replace(before.coverage, points=before.coverage.points.clip(-1.5, 1.5))
+    limited = copy.copy(agent)
+    limited.policies = [replace(before, coverage=narrow)]
+    plain, practised = limited.adapt(goal_at(-4.0), practice=False), limited.adapt(target)
+    assert practised.verdict == "extrapolating"
+    assert score(practised, goal_at(-4.0)) > score(plain, goal_at(-4.0)) + 100
+    assert limited.policies[-1].network is before.network
 
 
 @pytest.mark.parametrize(

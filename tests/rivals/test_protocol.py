@@ -35,7 +35,7 @@ def test_adapts_alike_after_reloading(name, fitted, bandit, tmp_path):
 
 
 @pytest.mark.parametrize("name", RIVALS)
-def test_the_seed_decides_the_fit_and_the_sources_pay_for_it(name, bandits):
+def test_the_seed_decides_the_fit_and_the_sources_keep_their_budget(name, bandits):
     def policy(seed):
         taken = {name: [] for name in bandits}
 
@@ -43,10 +43,10 @@ def test_the_seed_decides_the_fit_and_the_sources_pay_for_it(name, bandits):
             return TransformReward(bandits[name](), lambda paid: taken[name].append(paid) or paid)
 
         sources = {name: SimulatedDomain(partial(counted, name)) for name in bandits}
-        method = make_method(name, seed=seed, steps=1).fit(sources)
-        # Tests step on to the end of a rollout, and those steps are never read.
-        for source, steps in zip(sources.values(), taken.values(), strict=True):
-            assert 1000 < source.samples == pytest.approx(len(steps), rel=0.02)
+        method = make_method(name, seed=seed, samples=5000).fit(sources)
+        drawn = [len(steps) for steps in taken.values()]
+        assert [source.samples for source in sources.values()] == drawn
+        assert 4000 < sum(drawn) <= 5000
         return method.adapt(bandits["left"]).network
 
     first = policy(1)

@@ -121,13 +121,12 @@ class SAC(Learner):
         """
         if actions < 3 or states * actions < 30:
             return cls()
-        width = 128 if states * actions < 100 else 192 if states * actions < 500 else 256
+        width = 128 if states * actions < 500 else 256
         return cls(
-            steps=500_000,
+            steps=300_000,
             envs=16,
             rollout_length=16,
             hidden=(width, width),
-            updates=64,
             lookahead=2,
             target_rate=0.1,
             learning_rate=3e-3 * 128 / width,

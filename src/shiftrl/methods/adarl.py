@@ -90,7 +90,7 @@ class AdaRL(Method):
         trainer = Trainer(simulated(sources), self.learner, self.steps, self.seed)
         trainer = trainer.within(budget, trials=True)
         first = trainer.warm_up(dataset, Conditioning(dataset.extractor(), sketch))
-        self.policies = [self._learn(trainer, first, dataset, budget)]
+        self.policies = [self._learn(trainer, first, dataset)]
 
     def _learn_from_logs(self, dataset: Dataset) -> ConditionedPolicy:
         sample = _sample(dataset)
@@ -99,16 +99,15 @@ class AdaRL(Method):
         self.remembered = sample
         return policy
 
-    def _learn(
-        self, trainer: Trainer, first: Stage, dataset: Dataset, budget: Budget | None
-    ) -> ConditionedPolicy:
+    def _learn(self, trainer: Trainer, first: Stage, dataset: Dataset) -> ConditionedPolicy:
         # The model: mechanisms, their graph, and the change factors.
         dataset = trainer.recorded(first, dataset, self.seed + 2)
         model = self._model(dataset)
 
         # The policy, on (s_min, θ_min), in the sources and in the model.
         trust = (ROUGH / max(model.disagreement(dataset.states), 1e-6)) ** 2
-        envs = min(first.learner.envs * min(trainer.shortfall, trust), MOST_IMAGINED)
+        real = trainer.paced(first.learner, first.conditioning).envs
+        envs = min(real * min(trainer.shortfall, trust), MOST_IMAGINED)
         envs = round(self.imagination * envs)
         last = trainer.finish(
             first, dataset, Conditioning.on(model, dataset, model.visible_states, envs)
@@ -120,9 +119,9 @@ class AdaRL(Method):
             last = trainer.finish(first, dataset, Conditioning.on(model, dataset, everything, envs))
 
         # Its trials on the sources, from which each target's verdict and expected return follow.
-        model = calibrated(model, dataset, trainer, last, budget)
+        model = calibrated(model, dataset, trainer, last)
         coverage = Coverage.of(last.conditioning.covered(list(trainer.domains)))
-        trials = try_out(dataset, trainer, last, coverage, budget)
+        trials = try_out(dataset, trainer, last, coverage)
         self.curve, self.remembered = last.curve, _sample(dataset)
         trained = last.conditioning.extractor, last.best.network, coverage, dataset.reward_scale
         return ConditionedPolicy(model, *trained, last.best.discount, trials, Criteria())
@@ -271,7 +270,7 @@ class AdaRL(Method):
                 extractor, dict.fromkeys(states, start.context.change_factors)
             )
             first = trainer.warm_up(dataset, conditioning, start.network)
-            self.policies = [*self.policies, self._learn(trainer, first, dataset, budget)]
+            self.policies = [*self.policies, self._learn(trainer, first, dataset)]
         return self._adapted(self.remembered[name], factors).seeing(domain.observation_shape)
 
 

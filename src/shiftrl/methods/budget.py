@@ -23,6 +23,7 @@ class Budget:
         random_share: The share for random play, up to `most_random` steps. Little will do where
             it only sets the states' scale.
         replay_ratio: The most gradient steps that a learner makes for each sample.
+        effort: The most that it makes in all, as a multiple of its usual number.
     """
 
     samples: int
@@ -30,7 +31,8 @@ class Budget:
     drawn: int
     random_share: float
     most_random: int = 10_000
-    replay_ratio: float = 1.25
+    replay_ratio: float = 1.0
+    effort: float = 3.0
 
     @classmethod
     def of(
@@ -60,16 +62,17 @@ class Budget:
         """What a method that tries its policy keeps back for that."""
         return int(max(self.samples / 10, min(self.samples / 5, self.most_random)))
 
-    def learner(self, usual: Settings, steps: int, copies: int = 1) -> Settings:
+    def learner(self, usual: Settings, steps: int, copies: int = 1, imagined: int = 0) -> Settings:
         """`usual` for only so many `steps`. It spends none of them on testing its checkpoints.
 
         Fewer environments keep the episodes long, down to so many `copies` of each domain. A
-        learner with a replay makes its usual gradient steps in all, up to the `replay_ratio`.
+        learner with a replay learns more from each step, and from any `imagined` environments.
         """
         share, count = min(steps / usual.steps, 1.0), len(self.domains)
         envs = count * max(math.ceil(share * usual.envs / count), copies)
         changes: dict[str, Any] = {"steps": steps, "envs": envs, "test_episodes": 0}
         if (updates := getattr(usual, "updates", None)) is not None:
-            most = self.replay_ratio * envs * usual.rollout_length
-            changes["updates"] = math.ceil(min(updates * envs / usual.envs / share, most))
+            wanted = updates * envs / usual.envs * max(self.effort * usual.steps / steps, 1)
+            most = self.replay_ratio * max(envs, imagined) * usual.rollout_length
+            changes["updates"] = math.ceil(min(wanted, most))
         return replace(usual, **changes)

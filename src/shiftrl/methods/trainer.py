@@ -100,8 +100,8 @@ class Trainer:
     """Trains one network in all the `domains`.
 
     Given `steps`, it trains for so many. Given a `learner`, it keeps to all its settings. What is
-    not given is chosen by the returns on the sources, with `discount` as the first to try. For
-    each real step, the `shortfall` is how many the usual training would take.
+    not given is chosen by the returns on the sources, with `discount` as the first to try.
+    A `budget` overrides the settings that say how fast the learner draws samples.
     """
 
     domains: Mapping[str, SimulatedDomain]
@@ -109,7 +109,7 @@ class Trainer:
     steps: int | None
     seed: int
     discount: float = Learner.discount
-    shortfall: float = 1.0
+    budget: Budget | None = None
 
     def within(self, budget: Budget | None, trials: bool = False) -> "Trainer":
         """This trainer, spending what is left of `budget` but for any `trials`."""
@@ -119,13 +119,23 @@ class Trainer:
         usual = self.first_learner
         if self.learner is None and isinstance(usual, PQN) and steps < usual.steps / 2:
             usual = DQN(learning_rate=2e-3).with_discount(self.discount)  # It uses each step again.
-        steps = min(steps, self.steps or steps)
-        learner, shortfall = budget.learner(usual, steps), max(usual.steps / steps, 1)
-        return replace(self, learner=learner, steps=steps, shortfall=shortfall)
+        return replace(self, learner=usual, steps=min(steps, self.steps or steps), budget=budget)
+
+    @property
+    def shortfall(self) -> float:
+        """How many steps the learner usually takes for each that a budget allows."""
+        return max(self.first_learner.steps / self.total_steps, 1) if self.budget else 1
 
     @property
     def first_learner(self) -> Learner:
         return self.learner or self._usual_learner.with_discount(self.discount)
+
+    def paced(self, learner: Learner, conditioning: Conditioning) -> Learner:
+        """`learner` as it runs, within any budget."""
+        if self.budget is None:
+            return learner
+        imagined = len(conditioning.imagined.horizons) if conditioning.imagined else 0
+        return self.budget.learner(learner, self.total_steps, imagined=imagined)
 
     @property
     def brief(self) -> bool:
@@ -263,6 +273,7 @@ class Trainer:
         seed: int,
         **start: Any,
     ) -> Trained:
+        learner = self.paced(learner, conditioning)
         return train(
             learner,
             self.members,
@@ -285,7 +296,7 @@ class Trainer:
     ) -> Episodes:
         """The episodes that checkpoints meet, played by `network` or else at random."""
         learner, extractor = self.first_learner, Redrawn(conditioning.extractor)
-        if (count := test_count(learner, len(self.domains))) == 0:
+        if self.budget or (count := test_count(learner, len(self.domains))) == 0:
             return Episodes.unplayed(len(self.domains))
         contexts = self._drawn_contexts(dataset, conditioning, count)
         behaviour = EpsilonGreedy(network, float(network is None), dataset.interface.actions)
@@ -311,7 +322,7 @@ class Trainer:
         for network, real in zip(trained.checkpoints, trained.tests, strict=True):
             if _lead(best, real.returns, gain, errors=1) <= 0:
                 candidates.append(Candidate(network, real, np.zeros(1), learner.discount))
-        if conditioning.imagined is None or not learner.test_episodes:
+        if conditioning.imagined is None or not real.lengths.any():
             return candidates[-1]
 
         stream = conditioning.whole_episodes(IMAGINED_TESTS, self.horizon(candidates[-1].real))

@@ -7,7 +7,6 @@ from shiftrl.control.behaviour import Behaviour, EpsilonGreedy, Idle
 from shiftrl.control.episodes import Episodes, play, play_with_rewards
 from shiftrl.control.streams import charge, open_stream
 from shiftrl.control.training import test_count
-from shiftrl.methods.budget import Budget
 from shiftrl.methods.conditioned import Coverage
 from shiftrl.methods.conditioning import IMAGINED_DOMAINS, Slots
 from shiftrl.methods.dataset import Dataset
@@ -24,11 +23,9 @@ MOST_ROUNDS = 8
 FOLLOWED_SHARE = 0.02
 
 
-def calibrated(
-    model: Model, dataset: Dataset, trainer: Trainer, last: Stage, budget: Budget | None
-) -> Model:
+def calibrated(model: Model, dataset: Dataset, trainer: Trainer, last: Stage) -> Model:
     """`model`, knowing how far off it is on fresh logs of the sources and under the policy."""
-    steps = budget.trial_steps / 6 if budget else np.inf
+    steps = trainer.budget.trial_steps / 6 if trainer.budget else np.inf
     sources = dataset, trainer.domains, last.conditioning
     model = model.allowing_for(rehearse(*sources, steps, trainer.seed))
     if not isinstance(dataset.perception, ObservedStates):
@@ -37,17 +34,15 @@ def calibrated(
     return model.allowing_for_runs(follow(*sources, last.best.network, steps, trainer.seed))
 
 
-def try_out(
-    dataset: Dataset, trainer: Trainer, last: Stage, coverage: Coverage, budget: Budget | None
-) -> Trials:
+def try_out(dataset: Dataset, trainer: Trainer, last: Stage, coverage: Coverage) -> Trials:
     """Episodes on the sources: with the right θ, with a wrong one, at random, and idle.
 
-    Where a `budget` cannot pay for whole ones, they are cut short and taken to go on as they ended.
+    Where a budget cannot pay for whole ones, they are cut short and taken to go on as they ended.
     """
     names, members, rng = list(trainer.domains), trainer.members, np.random.default_rng(0)
     copies = max(2, 2 * test_count(last.learner, len(names)) // len(names))
     whole = np.array([one.time_limit or one.horizon for one in members])
-    most_steps = int(whole.max())
+    most_steps, budget = int(whole.max()), trainer.budget
     if budget is not None:
         # Random and idle actions settle sooner, so four kinds of episode cost three.
         copies = int(np.clip(budget.left // (3 * whole.sum()), 2, 16))

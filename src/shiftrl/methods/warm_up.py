@@ -38,11 +38,14 @@ class WarmUp:
     preprocessor: Preprocessor
     spent: int
     left: int
-    budget: Budget | None
 
     @property
     def domains(self) -> list[SimulatedDomain]:
         return self.trainer.members
+
+    @property
+    def budget(self) -> Budget | None:
+        return self.trainer.budget
 
     @property
     def extractor(self) -> StateFeatures:
@@ -93,16 +96,14 @@ def warm_up_for(
     steps = method.steps or learner.steps
     if budget is not None:
         steps = min(method.steps or budget.left, budget.left)
-        learner = budget.learner(learner, steps)
-    trainer = Trainer(domains, learner, max(1, round(SHARE * steps / WARM_UP)), method.seed)
+    own = max(1, round(SHARE * steps / WARM_UP))
+    trainer = Trainer(domains, learner, own, method.seed, budget=budget)
     stage = trainer.warm_up(dataset, Conditioning(dataset.extractor(), labels))
     dataset = trainer.recorded(stage, dataset, method.seed + 2)
 
     scale = dataset.reward_scale
     preprocessor = Preprocessor(dataset.interface, actions, dataset.extractor(), common, scale)
-    return WarmUp(trainer, stage, dataset, preprocessor, 0, steps, budget).after(
-        stage.curve.steps[-1]
-    )
+    return WarmUp(trainer, stage, dataset, preprocessor, 0, steps).after(stage.curve.steps[-1])
 
 
 def require_positive(method: Method, *settings: str) -> None:

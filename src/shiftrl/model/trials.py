@@ -124,6 +124,10 @@ class Trials:
     def caveat(self) -> str | None:
         return None if self.logged is None else self.logged.caveat
 
+    @property
+    def barely_begun(self) -> bool:
+        return self.cut_at is not None and self.cut_at < self.steps / 2
+
     @cached_property
     def model_agrees(self) -> bool:
         """Whether the model's episodes come out as the real ones do."""
@@ -224,6 +228,10 @@ class Trials:
         if self.cut_at is not None:
             best = max(self.ceiling.max(), self.returns.max())
         low, high = np.quantile(measured.clip(max=best), [0.05, 0.95])
+        if self.barely_begun and gain < near @ (self.ceiling - self.random.mean(1)) / 2:
+            high = best  # The policy may only have been on its way.
+        # Two or three episodes say too little of one source, so then all the sources speak.
+        judged = near if count > 3 else np.full(len(near), 1 / len(near))
         figures = (
             true_means.clip(max=best).mean(),
             low,
@@ -234,7 +242,7 @@ class Trials:
             np.min((means - self.random.mean(1))[near >= near.max() / 3]),
             near @ self.random.mean(1),
             near @ self.random.std(1),
-            np.sqrt(near**2 @ (variances + self.random.var(1, ddof=1)) / count),
+            np.sqrt(judged**2 @ (variances + self.random.var(1, ddof=1)) / count),
             near @ self.ceiling,
             near @ self.survival,
             near @ self.logged.returns if self.logged else np.nan,

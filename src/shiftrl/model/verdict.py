@@ -233,7 +233,7 @@ def judge_policy(
         if trials.cut_at is not None:
             earns += f", to judge by their first {trials.cut_at:,} steps"
         finding = _shortfall(expected, trials, criteria, earns)
-        if finding is not None and (trials.cut_at or trials.steps) < trials.steps / 2:
+        if finding is not None and trials.barely_begun:
             advice = "Test it with `shiftrl.evaluate`, or fit with more `samples`."
             finding = Verdict.UNCERTAIN, f"{earns}. So few cannot show that it learned. {advice}"
     else:
