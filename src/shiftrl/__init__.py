@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from shiftrl.data.trajectories import Trajectories as Trajectories
     from shiftrl.methods import load as load
     from shiftrl.methods.adarl import AdaRL as AdaRL
+    from shiftrl.methods.continual import LifelongAdaRL as LifelongAdaRL
     from shiftrl.model.explaining import explain as explain
     from shiftrl.model.explanation import Explanation as Explanation
     from shiftrl.model.verdict import Verdict as Verdict
@@ -29,6 +30,7 @@ _HOMES = {
     "AdaRL": "methods.adarl",
     "DQN": "control.dqn",
     "Explanation": "model.explanation",
+    "LifelongAdaRL": "methods.continual",
     "MiSSVAE": "perception.vision",
     "PQN": "control.pqn",
     "SAC": "control.sac",

@@ -8,11 +8,11 @@ from shiftrl import InputError, experiments
 from shiftrl._csv import csv_text
 from shiftrl.experiments.folder import RunFolder
 from shiftrl.experiments.text import folder_name
+from shiftrl.report import write_report
 
 
 def contents(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
-from shiftrl.report import write_report
 
 
 def test_results_hold_the_returns_and_the_samples_that_were_drawn(project):

@@ -77,7 +77,9 @@ def evaluate(
             contexts = jax.tree.map(lambda leaf: np.asarray(leaf)[None], policy.context)
             greedy = EpsilonGreedy(policy.network, 0.0, policy.interface.actions)
             with open_stream([domain], policy.view, contexts, count) as stream:
-                returns += play(stream, greedy, seed + batch).returns.tolist()
+                played = play(stream, greedy, seed + batch)
+            domain.charge(int(played.lengths.sum()))
+            returns += played.returns.tolist()
         else:
             returns += [_episode(policy, domain, one) for one in episode_seeds(seed + batch, count)]
     return Evaluation(np.array(returns))

@@ -30,6 +30,7 @@ class Pendulum(Dynamics):
 
     gain: float = 1.0
     continuous: bool = eqx.field(static=True, default=False)
+    gravity: float = GRAVITY
 
     def reset(self, key: PRNGKeyArray) -> State:
         return jax.random.uniform(key, (2,), minval=-1, maxval=1) * jnp.array([jnp.pi, 1.0])
@@ -39,7 +40,7 @@ class Pendulum(Dynamics):
         command = MAX_TORQUE * (jnp.clip(action[0], -1, 1) if self.continuous else action - 1.0)
         from_upright = (angle + jnp.pi) % (2 * jnp.pi) - jnp.pi
         cost = from_upright**2 + 0.1 * spin**2 + 0.001 * command**2
-        spin += TIME_STEP * (1.5 * GRAVITY * jnp.sin(angle) + 3 * self.gain * command)
+        spin += TIME_STEP * (1.5 * self.gravity * jnp.sin(angle) + 3 * self.gain * command)
         spin = jnp.clip(spin, -MAX_SPEED, MAX_SPEED)
         return jnp.stack([angle + TIME_STEP * spin, spin]), -cost, jnp.zeros((), bool)
 
@@ -49,12 +50,15 @@ class Pendulum(Dynamics):
 
 
 def make(
-    gain: float = 1.0, continuous: bool = False, render_mode: str | None = None
+    gain: float = 1.0,
+    continuous: bool = False,
+    render_mode: str | None = None,
+    gravity: float = GRAVITY,
 ) -> CompiledEnv:
     refuse_rendering(render_mode)
     bound = np.array([1, 1, MAX_SPEED], np.float32)
     return CompiledEnv(
-        Pendulum(gain, continuous),
+        Pendulum(gain, continuous, gravity),
         spaces.Box(-bound, bound),
         spaces.Box(-MAX_TORQUE, MAX_TORQUE, (1,)) if continuous else spaces.Discrete(3),
         STATE_NAMES,

@@ -43,7 +43,7 @@ def blaming(key: str) -> Iterator[None]:
         raise InputError(f"{key}: {cause_of(error)}") from error
 
 
-def environments(spec: Spec, role: Literal["sources", "targets"]) -> dict[str, Make]:
+def environments(spec: Any, role: Literal["sources", "targets", "tasks"]) -> dict[str, Make]:
     """For each domain, a function that makes its environment in this process or another."""
     with blaming("environment"):
         _creator(spec, spec.environment)

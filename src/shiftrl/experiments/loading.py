@@ -13,7 +13,7 @@ from shiftrl._errors import InputError
 from shiftrl.experiments.spec import Experiment
 from shiftrl.experiments.text import suggestion
 
-KINDS = ("transfer", "lifelong")
+KINDS = ("transfer", "lifelong", "stream")
 """Each kind has a `Spec` in `shiftrl.experiments.KIND` and a `write` in `shiftrl.report.KIND`."""
 
 PRESETS = {file.stem: file for file in Path(__file__).with_name("presets").glob("*.toml")}

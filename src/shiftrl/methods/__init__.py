@@ -36,7 +36,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     """Open an agent or a policy that `save` wrote. No code from the folder is run."""
     for name in METHODS:
         _method_class(name)  # Importing a method makes its stored classes known.
-    import_module("shiftrl.lifelong")
+    for module in ("lifelong", "methods.continual", "methods.retraining"):
+        import_module(f"shiftrl.{module}")
     return _storage.load(path)
 
 

@@ -13,7 +13,7 @@ from shiftrl._errors import InputError
 from shiftrl._storage import stored
 from shiftrl.control.checkpoints import Journal, remembered
 from shiftrl.control.learner import Learner
-from shiftrl.data.domain import Domain, DomainLike, SimulatedDomain, simulated
+from shiftrl.data.domain import Domain, DomainLike, SimulatedDomain, as_domain, simulated
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.methods.adapted import AdaptedPolicy, TrackingFeatures
 from shiftrl.methods.budget import Budget
@@ -38,6 +38,7 @@ RANDOM_SHARE = 0.4
 ROUGH = 0.07
 """Where the model's members disagree by more, imagined steps are fewer than real ones."""
 
+BEYOND = Verdict.EXTRAPOLATING, Verdict.UNEXPLAINED
 SETBACK = 0.25
 """The share of its gain over random actions by which the policy may trail the warm-up's."""
 
@@ -109,9 +110,8 @@ class AdaRL(Method):
         real = trainer.paced(first.learner, first.conditioning).envs
         envs = min(real * min(trainer.shortfall, trust), MOST_IMAGINED)
         envs = round(self.imagination * envs)
-        last = trainer.finish(
-            first, dataset, Conditioning.on(model, dataset, model.visible_states, envs)
-        )
+        reads = Conditioning.on(model, dataset, model.visible_states, envs, trainer.shortfall > 1)
+        last = trainer.finish(first, dataset, reads)
         if not model.visible_states.all() and first.gain - last.gain > SETBACK * abs(first.gain):
             # A needed state was hidden. This policy's failures now show what it was needed for.
             dataset = trainer.recorded(last, dataset, self.seed + 4)
@@ -167,33 +167,49 @@ class AdaRL(Method):
         return self._policy(policy, reading, reading, perception.origin, unseen=True)
 
     def _adapt(self, target: Domain, practice: bool = True) -> AdaptedPolicy:
-        data = draw(target, self.interface, self.seed)
+        return self.adapted_to(*self.probe(target), practice=practice)
+
+    def probe(self, target: DomainLike) -> tuple[Trajectories, PyTree]:
+        """The states of the target's log or of 50 random steps, and its observation factors."""
+        data = draw(self._as_target(target), self.interface, self.seed)
         perception = self.policies[-1].extractor.perception
         observation_factors = perception.calibrate(data)
         states = perception.states(data, observation_factors)
-        return self._adapted(states, observation_factors, practice)
-
-    def _adapted(
-        self, states: Trajectories, observation_factors: PyTree, practice: bool = False
-    ) -> AdaptedPolicy:
         if len(states) == 0:
             raise InputError("the log's episodes are too short to infer a state from")
-        # The belief about θ, and whether the model fits.
+        return replace(states, observation_space=None, action_space=None), observation_factors
+
+    def read(self, states: Trajectories, observation_factors: PyTree) -> Reading:
+        """The belief about θ after a `probe`, and whether the model fits."""
         latest = self.policies[-1]
         perception = latest.extractor.perception
-        reading = read_domain(
-            latest.model, states, latest.criteria, perception.blur(observation_factors)
-        )
-        if (doubt := perception.doubt(observation_factors)) is not None:
-            # States that are misread say nothing of the mechanisms.
-            verdict = Verdict.UNEXPLAINED if doubt.unexplained else Verdict.UNCERTAIN
-            reading = replace(reading, verdict=verdict, reason=doubt.reason)
+        blur = perception.blur(observation_factors)
+        reading = read_domain(latest.model, states, latest.criteria, blur)
+        if (doubt := perception.doubt(observation_factors)) is None:
+            return reading
+        # States that are misread say nothing of the mechanisms.
+        verdict = Verdict.UNEXPLAINED if doubt.unexplained else Verdict.UNCERTAIN
+        return replace(reading, verdict=verdict, reason=doubt.reason)
 
+    def adapted_to(
+        self,
+        states: Trajectories,
+        observation_factors: PyTree,
+        using: int | None = None,
+        practice: bool = False,
+    ) -> AdaptedPolicy:
+        """The policy for a `probe`, from the one numbered `using` or else the best placed."""
+        latest, reading = self.policies[-1], self.read(states, observation_factors)
         # A domain near an old source keeps that source's policy, which has axes of its own.
         nearest = latest.model.nearest_source(reading.change_factors)
         policy = next(each for each in self.policies if nearest in each.model.explanation.domains)
+        policy = policy if using is None else self.policies[using]
         own = reading if policy is latest else read_domain(policy.model, states, policy.criteria)
+        if using is None and reading.verdict == Verdict.INTERPOLATING and own.verdict in BEYOND:
+            policy, own = latest, reading  # Only the newer sources bring it within range.
         own = replace(own, verdict=reading.verdict, reason=reading.reason)
+
+        perception = policy.extractor.perception
         if (
             practice
             and own.verdict == Verdict.EXTRAPOLATING
@@ -244,13 +260,17 @@ class AdaRL(Method):
         """Keep learning in `target` from the adapted policy, and add it as the source `name`.
 
         The old sources' environments are not needed. Domains nearest to them keep their policy.
-        `resume` is as for `fit`.
+        An agent with no sources starts from this one. `resume` is as for `fit`.
         """
-        domain = self._as_target(target)
-        if name in self.explanation.domains:
-            raise InputError(f"the agent already has a source named {name!r}")
+        fitted = hasattr(self, "interface")
+        domain = self._as_target(target) if fitted else as_domain(target)
         if not isinstance(domain, SimulatedDomain):
             raise InputError("`extend` needs an environment to train in; with a log, fit again")
+        if not fitted:
+            domain.name, self.steps = name, steps or self.steps
+            return self._fit_to({name: domain}, None, resume).adapt(domain)
+        if name in self.explanation.domains:
+            raise InputError(f"the agent already has a source named {name!r}")
         domain.name, latest = name, self.policies[-1]
         domains, perception = simulated({name: domain}), latest.extractor.perception
         trainer = Trainer(domains, self.learner, steps or self.steps, self.seed, latest.discount)
@@ -259,7 +279,7 @@ class AdaRL(Method):
             dataset = gather(domains, perception, self.seed, latest.model.layout.window, budget)
             trainer = trainer.within(budget, trials=True)
             factors = dataset.observation_factors[name]
-            start = self._adapted(dataset.states[name], factors)
+            start = self.adapted_to(dataset.states[name], factors)
             states = self.remembered | dataset.states
             dataset = replace(dataset, states=states, reward_scale=latest.reward_scale)
             extractor = (
@@ -271,7 +291,7 @@ class AdaRL(Method):
             )
             first = trainer.warm_up(dataset, conditioning, start.network)
             self.policies = [*self.policies, self._learn(trainer, first, dataset)]
-        return self._adapted(self.remembered[name], factors).seeing(domain.observation_shape)
+        return self.adapted_to(self.remembered[name], factors).seeing(domain.observation_shape)
 
 
 def _sample(dataset: Dataset) -> dict[str, Trajectories]:

@@ -65,11 +65,18 @@ class Method(ABC):
         `state_names` replace the environments' own. An error or an interrupt names a folder with
         the work so far. Given that as `resume`, the same call goes on from its last checkpoint.
         """
+        return self._fit_to(as_sources(sources), state_names, resume)
+
+    def _fit_to(
+        self,
+        domains: dict[str, Domain],
+        state_names: Sequence[str] | None,
+        resume: str | os.PathLike[str] | None,
+    ) -> Self:
         if self.seed < 0:
             raise InputError(f"seed must not be negative, got {self.seed}")
         if self.steps is not None and self.steps < 1:
             raise InputError(f"steps must be at least 1, got {self.steps}")
-        domains = as_sources(sources)
         if not (self.learns_from_logs or simulated(domains)):
             raise InputError(
                 f"{type(self).__name__} needs at least one environment to train in; "

@@ -115,7 +115,7 @@ def try_out(dataset: Dataset, trainer: Trainer, last: Stage, coverage: Coverage)
         survival=np.array(survival),
         idle=by_source(tried(right, Idle(actions), trainer.seed + 100)[0].returns),
         improving=last.improving,
-        brief=trainer.brief,
+        brief=trainer.brief and not (budget and len(imagined)),
         imagined_factors=labels,
         imagined_returns=imagined,
         steps=round(told.lengths.mean()),

@@ -134,7 +134,7 @@ class Trials:
         if len(self.imagined_returns) == 0:
             return False
         means = self.returns.mean(1)
-        miss = np.abs(means - self._imagined_at_sources).mean()
+        miss = np.abs(means - self.imagined_at_sources).mean()
         return bool(miss < self.model_tolerance * np.mean(means - self.random.mean(1)))
 
     @property
@@ -149,7 +149,7 @@ class Trials:
         if not self.model_agrees or self.caveat:
             return False
         nearest = cdist([estimate], self.factors).argmin()
-        loss = self._imagined_at_sources[nearest] - self._imagined(estimate[None])[0]
+        loss = self.imagined_at_sources[nearest] - self._imagined(estimate[None])[0]
         gain = self.returns[nearest].mean() - self.random[nearest].mean()
         return bool(np.any(estimate != given) or loss > self.model_tolerance / 3 * gain)
 
@@ -188,7 +188,7 @@ class Trials:
         trend, residuals = np.zeros(draws), means
         if len(self.imagined_returns):
             # The model shows how the return bends between the sources and past them.
-            at_sources = self._imagined_at_sources
+            at_sources = self.imagined_at_sources
             trend = self._imagined(truths) - weights @ at_sources
             if self.model_agrees:
                 trend, residuals = (
@@ -257,7 +257,7 @@ class Trials:
         return KDTree(self.imagined_factors)
 
     @cached_property
-    def _imagined_at_sources(self) -> BySource:
+    def imagined_at_sources(self) -> BySource:
         return self._imagined(self.factors)
 
     def _kriging(self, points: Points) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,180 @@
+"""One method's life in a stream of tasks, and what it stores."""
+
+import time
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any, final
+
+import gymnasium
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from shiftrl import _storage
+from shiftrl._csv import csv_text
+from shiftrl._errors import InputError
+from shiftrl._files import write_atomically
+from shiftrl._progress import track
+from shiftrl.control.evaluation import evaluate
+from shiftrl.data.domain import SimulatedDomain, simulated
+from shiftrl.experiments import building
+from shiftrl.experiments.cell import EVALUATION_SEEDS
+from shiftrl.experiments.folder import RunFolder
+from shiftrl.experiments.text import suggestion
+from shiftrl.experiments.transfer import cell_name
+from shiftrl.methods.continual import LifelongAdaRL
+from shiftrl.methods.retraining import Retraining
+
+RECORD = "record.json"
+METHODS: dict[str, Any] = {
+    "adarl": LifelongAdaRL,
+    "scratch": Retraining,
+    "fine-tune": partial(Retraining, fine_tune=True),
+}
+
+
+class Visit(BaseModel):
+    """A task's mean returns: on meeting it, after learning it, and after the whole stream.
+
+    Learning drew so many `samples`, which `earned` that much over so many `episodes`. The task's
+    steps amount to `lifetime` episodes.
+    """
+
+    method: str
+    seed: int
+    task: str
+    outcome: str
+    random: float
+    first: float
+    learned: float
+    last: float | None = None
+    samples: int
+    earned: float
+    episodes: float
+    lifetime: float
+    seconds: float
+
+
+_VISITS = TypeAdapter(list[Visit])
+
+
+@final
+@dataclass
+class Tally:
+    """All that a task's environments have paid. An episode that is cut off counts in part."""
+
+    horizon: int
+    samples: int = 0
+    earned: float = 0.0
+    episodes: float = 0.0
+
+
+@final
+class Tallied(gymnasium.Wrapper):
+    def __init__(self, make: building.Make, tally: Tally) -> None:
+        super().__init__(make())
+        self._tally, self._age = tally, 0
+
+    def reset(self, **options: Any) -> Any:
+        self._age = 0
+        return super().reset(**options)
+
+    def step(self, action: Any) -> Any:
+        _, reward, terminated, truncated, _ = outcome = super().step(action)
+        tally, self._age = self._tally, self._age + 1
+        tally.samples, tally.earned = tally.samples + 1, tally.earned + float(reward)
+        rest = tally.horizon - self._age if terminated or truncated else 0
+        tally.episodes += (1 + rest) / tally.horizon
+        return outcome
+
+
+@final
+@dataclass(frozen=True)
+class Life:
+    """It is saved after each task, so a run that is killed loses only the task at hand."""
+
+    label: str
+    seed: int
+    tasks: dict[str, building.Make]
+    steps: int
+    episodes: int
+
+    def __call__(self, draft: Path, checkpoints: Path) -> None:
+        method, visits = METHODS[self.label](seed=self.seed, samples=self.steps), []
+        if (checkpoints / _storage.MANIFEST).exists():
+            method, text = _storage.load(checkpoints)
+            visits = _VISITS.validate_json(text)
+        for name in track(list(self.tasks)[len(visits) :], "meeting the tasks"):
+            visits.append(self._visit(method, name, is_first=not visits))
+            _storage.save((method, _VISITS.dump_json(visits).decode()), checkpoints)
+        for visit in visits:
+            visit.last = self._score(method.adapt(self.tasks[visit.task]), visit.task)
+        _storage.save(method, draft / "agent")
+        write_atomically(draft / RECORD, _VISITS.dump_json(visits, indent=1))
+
+    def _visit(self, method: Any, name: str, is_first: bool) -> Visit:
+        make = self.tasks[name]
+        tally, space = Tally(SimulatedDomain(make).horizon), make().action_space
+        space.seed(self.seed)
+        random = self._score(lambda _: space.sample(), name)
+        knows_nothing = is_first or self.label == "scratch"
+        first = random if knows_nothing else self._score(method.adapt(make), name)
+        began = time.process_time()
+        policy = method.learn(name, partial(Tallied, make, tally))
+        seconds = time.process_time() - began
+        return Visit(
+            method=self.label,
+            seed=self.seed,
+            task=name,
+            outcome=method.tasks[-1].outcome if isinstance(method, LifelongAdaRL) else "trained",
+            random=random,
+            first=first,
+            learned=self._score(policy, name),
+            samples=tally.samples,
+            earned=tally.earned,
+            episodes=tally.episodes,
+            lifetime=tally.episodes + max(self.steps - tally.samples, 0) / tally.horizon,
+            seconds=seconds,
+        )
+
+    def _score(self, policy: Any, name: str) -> float:
+        seed = EVALUATION_SEEDS * (self.seed + 1)
+        return evaluate(policy, self.tasks[name], self.episodes, seed).mean
+
+
+def check(spec: Any) -> None:
+    for label in spec.methods:
+        if label not in METHODS:
+            raise InputError(f"unknown method {label!r}; {suggestion(label, METHODS)}")
+    if spec.steps < LifelongAdaRL.first_samples:
+        raise InputError(f"steps: a task must last at least {LifelongAdaRL.first_samples:,}")
+    domains = {}
+    for name, make in building.environments(spec, "tasks").items():
+        with building.blaming(f"tasks.{name}"):
+            domains[name] = SimulatedDomain(make)
+    simulated(domains)
+
+
+def jobs(spec: Any) -> dict[str, Life]:
+    tasks = building.environments(spec, "tasks")
+    return {
+        cell_name(label, seed): Life(label, seed, tasks, spec.steps, spec.episodes)
+        for seed, label in product(range(spec.seeds), spec.methods)
+    }
+
+
+def read(folder: RunFolder) -> list[list[Visit]]:
+    """The finished lives, in the order of the spec's methods and then of seeds."""
+    lives = []
+    for label, seed in product(folder.spec.methods, range(folder.spec.seeds)):
+        if (cell := folder.cell(cell_name(label, seed))).is_dir():
+            try:
+                lives.append(_VISITS.validate_json((cell / RECORD).read_bytes()))
+            except (OSError, ValidationError) as error:
+                raise InputError(f"the cell {cell} is damaged; delete it and run again") from error
+    return lives
+
+
+def write_csv(folder: RunFolder) -> None:
+    if rows := [list(visit.model_dump().values()) for life in read(folder) for visit in life]:
+        write_atomically(folder.path / "results.csv", csv_text([list(Visit.model_fields), *rows]))

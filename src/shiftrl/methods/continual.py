@@ -1,0 +1,184 @@
+"""One AdaRL agent that meets tasks one after another, starting from none."""
+
+import copy
+import os
+from dataclasses import dataclass, field
+from typing import final
+
+import numpy as np
+from jaxtyping import Float, PyTree
+
+from shiftrl import _storage
+from shiftrl._compilation import single_precision
+from shiftrl._errors import InputError
+from shiftrl.control.evaluation import evaluate
+from shiftrl.data.domain import DomainLike, SimulatedDomain, as_domain, simulated
+from shiftrl.data.trajectories import Trajectories
+from shiftrl.methods.adapted import AdaptedPolicy
+from shiftrl.methods.adarl import AdaRL
+from shiftrl.methods.budget import FEWEST_EACH
+from shiftrl.model.verdict import Verdict
+
+Returns = Float[np.ndarray, " episodes"]
+
+
+@final
+@_storage.stored("task")
+@dataclass(frozen=True)
+class Task:
+    """A finished task. Its `outcome` is "recognised", "adapted" or "trained".
+
+    `returns` are those of the episodes that checked its policy, which is number `policy` of the
+    agent's. `probe` is the short log that it is known by, as states and observation factors.
+    """
+
+    name: str
+    outcome: str
+    samples: int
+    returns: Returns
+    policy: int
+    probe: tuple[Trajectories, PyTree] = field(repr=False)
+
+
+@final
+@_storage.stored("lifelong-adarl")
+@dataclass(kw_only=True, eq=False)
+class LifelongAdaRL:
+    """Adapts to each task, checks the policy there, and trains only if it falls short.
+
+    Attributes:
+        samples: The most transitions that training draws from one task.
+        first_samples: What its first attempt draws. Each further one draws `growth` times as many.
+        episodes: How many check a policy.
+        tolerance: The share of the gain over random actions by which a policy may fall short.
+        resolution: Tasks whose θ are this close, beyond their errors, count as the same.
+    """
+
+    seed: int = 0
+    samples: int = 1_500_000
+    first_samples: int = 2000
+    growth: int = 4
+    episodes: int = 10
+    tolerance: float = 0.05
+    resolution: float = 0.05
+    agent: AdaRL | None = field(default=None, init=False, repr=False)
+    tasks: list[Task] = field(default_factory=list, init=False, repr=False)
+    places: list[np.ndarray] = field(default_factory=list, init=False, repr=False)
+
+    @single_precision
+    def learn(self, name: str, task: DomainLike) -> AdaptedPolicy:
+        """Meet `task`, a function that makes its environment. An error changes nothing."""
+        domain = as_domain(task)
+        if not isinstance(domain, SimulatedDomain):
+            raise InputError("a task needs an environment to act in; `adapt` takes a log")
+        if not FEWEST_EACH <= self.first_samples <= self.samples or self.growth < 2:
+            raise InputError(
+                f"first_samples must be from {FEWEST_EACH} to samples, and growth at least 2"
+            )
+        if any(each.name == name for each in self.tasks):
+            raise InputError(f"there is already a task named {name!r}; name each visit anew")
+        simulated({name: domain})
+        domain.name, agent, drawn, outcome = name, self.agent, domain.samples, None
+
+        if agent is not None:
+            probe = agent.probe(domain)
+            number, known = self._choice(agent, probe)
+            policy = agent.adapted_to(*probe, using=number)
+            if policy.verdict != Verdict.UNEXPLAINED or known:
+                returns = self._check(policy, domain)
+                if self._suffices(agent, policy, returns):
+                    outcome = "recognised" if known else "adapted"
+        if agent is None or outcome is None:
+            agent, returns = self._train(name, domain)
+            outcome, number, probe = "trained", len(agent.policies) - 1, agent.probe(domain)
+
+        tasks = [*self.tasks, Task(name, outcome, domain.samples - drawn, returns, number, probe)]
+        # A new model has new axes, so then every task is placed again.
+        places = self.places if agent is self.agent else []
+        places = places + [_place(agent, each.probe) for each in tasks[len(places) :]]
+        self.agent, self.tasks, self.places = agent, tasks, places
+        return self.policy(name)
+
+    @single_precision
+    def policy(self, name: str) -> AdaptedPolicy:
+        """The policy of a finished task. Later tasks never change what it does."""
+        task = next((each for each in self.tasks if each.name == name), None)
+        if task is None or self.agent is None:
+            raise InputError(f"no task is named {name!r}")
+        return self.agent.adapted_to(*task.probe, using=task.policy)
+
+    @single_precision
+    def adapt(self, target: DomainLike) -> AdaptedPolicy:
+        """A policy for `target` from its log or 50 random steps, with no training and no check."""
+        if self.agent is None:
+            raise InputError("this agent has met no task yet; call learn first")
+        probe = self.agent.probe(target)
+        return self.agent.adapted_to(*probe, using=self._choice(self.agent, probe)[0])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the agent to the folder `path`, for `shiftrl.load`."""
+        _storage.save(self, path)
+
+    def _choice(self, agent: AdaRL, probe: tuple[Trajectories, PyTree]) -> tuple[int, bool]:
+        """The policy of the task that this seems to be, or else the latest; and which it was."""
+        reading = agent.read(*probe)
+        if reading.verdict != Verdict.UNEXPLAINED:
+            factors, errors = np.swapaxes(self.places, 0, 1)
+            allowed = 3 * np.hypot(errors, reading.uncertainty) + self.resolution
+            minimal = agent.policies[-1].model.calibration.axes.minimal
+            gaps = np.max(
+                minimal * np.abs(factors - reading.change_factors) / allowed, 1, initial=0
+            )
+            if same := [task for task, gap in zip(self.tasks, gaps, strict=True) if gap <= 1]:
+                # The same starts checked them all, so the best is the one to come back to.
+                return max(
+                    same, key=lambda task: (task.outcome == "trained", task.returns.mean())
+                ).policy, True
+        return len(agent.policies) - 1, False
+
+    def _check(self, policy: AdaptedPolicy, domain: SimulatedDomain) -> Returns:
+        """Every check meets the same starts, so that luck does not decide between policies."""
+        return evaluate(policy, domain, self.episodes, self.seed).returns
+
+    def _suffices(self, agent: AdaRL, policy: AdaptedPolicy, returns: Returns) -> bool:
+        """Whether `policy` earns what the agent did in the nearest task that it trained in."""
+        nearest = agent.policies[-1].model.nearest_source(policy.change_factors)
+        task = next(each for each in self.tasks if each.name == nearest)
+        trials = agent.policies[task.policy].trials
+        assert trials is not None
+        slack = self.tolerance * (task.returns.mean() - trials.random.mean())
+        leads = returns - task.returns
+        return bool(leads.mean() + leads.std() / len(leads) ** 0.5 >= -slack)
+
+    def _train(self, name: str, domain: SimulatedDomain) -> tuple[AdaRL, Returns]:
+        """Extend the agent on ever more samples, until more would not help."""
+        attempts: list[tuple[AdaRL, Returns]] = []
+        samples, left = self.first_samples, self.samples
+        while samples <= left:
+            agent = copy.copy(self.agent) or AdaRL(seed=self.seed)
+            agent.samples, left = samples, left - samples
+            agent.extend(name, domain)
+            policy = agent.adapted_to(*agent.probe(domain), using=len(agent.policies) - 1)
+            attempts.append((agent, self._check(policy, domain)))
+            if self._settled(agent, [returns for _, returns in attempts]):
+                break
+            samples *= self.growth
+        return max(attempts, key=lambda attempt: attempt[1].mean())
+
+    def _settled(self, agent: AdaRL, checks: list[Returns]) -> bool:
+        """Whether the latest policy has learned, and either as its model foresaw or no further."""
+        trials, returns = agent.policies[-1].trials, checks[-1]
+        assert trials is not None
+        gain, error = returns.mean() - trials.random.mean(), returns.std() / len(returns) ** 0.5
+        ends_early = trials.survival.mean() - trials.returns.mean() > self.tolerance * gain
+        if gain <= 2 * np.hypot(error, trials.random.std()) or ends_early:
+            return False
+        if len(checks) > 1 and returns.mean() - checks[-2].mean() < self.tolerance * gain:
+            return True
+        foreseen = trials.imagined_at_sources if len(trials.imagined_returns) else np.inf
+        return bool(np.all(np.abs(returns.mean() - foreseen) < 2 * (self.tolerance * gain + error)))
+
+
+def _place(agent: AdaRL, probe: tuple[Trajectories, PyTree]) -> Float[np.ndarray, "2 axes"]:
+    reading = agent.read(*probe)
+    return np.array([reading.change_factors, reading.uncertainty])
