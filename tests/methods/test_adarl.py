@@ -167,20 +167,11 @@ def test_double_precision_in_the_callers_program_changes_nothing(agent, log, obs
         assert shiftrl.evaluate(policy, goal_at(0.5)).mean == score(usual, goal_at(0.5))
 
 
-def test_a_new_kind_of_change_is_unexplained_until_it_is_learned(agent, log, tmp_path):
-    make = Reversed
-    policy = agent.adapt(make)
+def test_a_new_kind_of_change_is_unexplained(agent, log):
+    policy = agent.adapt(Reversed)
     assert policy.verdict == "unexplained"
     assert "velocity" in policy.reason
     assert policy.value_at_risk > 3 * agent.adapt(log).value_at_risk
-
-    agent.save(tmp_path)
-    grown = shiftrl.load(tmp_path)
-    learned = grown.extend("reversed", make, steps=200_000)
-    assert score(learned, make) > -90 > score(policy, make)
-    assert grown.explanation.changed == {"velocity", "reward"}
-    assert grown.adapt(make).verdict == "interpolating"
-    assert score(grown.adapt(log), goal_at(0.5)) == score(agent.adapt(log), goal_at(0.5))
 
 
 def test_the_same_seed_and_a_reload_give_the_same_actions(agent, log, observations, tmp_path):

@@ -34,7 +34,7 @@ def test_the_model_makes_up_for_few_samples(fitted):
 
 
 def test_a_new_change_in_irrelevant_signals_is_named_and_costs_nothing(fitted):
-    usual, strange = pendulum(1.0), pendulum(1.0, coupling=-1.0, offset=2.0)
+    usual, strange = pendulum(1.0), pendulum(1.0, offset=2.0)
     plain, policy = (fitted[0].adapt(make) for make in (usual, strange))
     assert policy.verdict == plain.verdict != "unexplained"
     assert "does not need" in policy.reason

@@ -43,10 +43,11 @@ def test_the_seed_decides_the_fit_and_the_sources_keep_their_budget(name, bandit
             return TransformReward(bandits[name](), lambda paid: taken[name].append(paid) or paid)
 
         sources = {name: SimulatedDomain(partial(counted, name)) for name in bandits}
-        method = make_method(name, seed=seed, samples=5000).fit(sources)
+        samples = 5000 if name == "cavia" else 1500  # One step of CAVIA takes 3,360.
+        method = make_method(name, seed=seed, samples=samples).fit(sources)
         drawn = [len(steps) for steps in taken.values()]
         assert [source.samples for source in sources.values()] == drawn
-        assert 4000 < sum(drawn) <= 5000
+        assert 0.75 * samples < sum(drawn) <= samples
         return method.adapt(bandits["left"]).network
 
     first = policy(1)

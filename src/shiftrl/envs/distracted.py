@@ -39,7 +39,7 @@ class DistractedPendulum(Dynamics):
         moved, reward, terminated = self.pendulum.step(key, state[:2], action)
         levels = jnp.array([self.drift, self.coupling * state[1] / 4, action - 1.0, self.offset])
         noise = jax.random.normal(key, (self.distractors,))
-        others = 0.8 * state[2:] + 0.2 * jnp.resize(levels, self.distractors) + 0.3 * noise
+        others = 0.8 * state[2:] + 0.2 * jnp.resize(levels, noise.shape) + 0.3 * noise
         return jnp.concatenate([moved, others]), reward, terminated
 
     def observe(self, key: PRNGKeyArray, state: State) -> Array:

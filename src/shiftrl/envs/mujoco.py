@@ -59,7 +59,12 @@ class Rescaled(gymnasium.Wrapper, RecordConstructorArgs):
         damping: float,
         dead_motor: int | None,
     ) -> None:
-        factors = {"gain": gain, "mass": mass, "inertia": inertia, "damping": damping}
+        factors: dict[str, Any] = {
+            "gain": gain,
+            "mass": mass,
+            "inertia": inertia,
+            "damping": damping,
+        }
         RecordConstructorArgs.__init__(self, **factors, dead_motor=dead_motor)
         gymnasium.Wrapper.__init__(self, env)
         self._factors, self._dead_motor = factors, dead_motor

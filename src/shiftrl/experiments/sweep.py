@@ -47,7 +47,8 @@ def _cells(spec: Spec) -> dict[str, Cell]:
             for name, make in targets.items():
                 cells[cell_name(label, seed, name)] = replace(cell, targets={name: make})
             continue
-        for samples in spec.source_budgets or [None]:
+        budgets: list[int | None] = [*(spec.source_budgets or [])]
+        for samples in budgets or [None]:
             limited = building.method(spec, label, seed, samples)
             name = cell_name(label, seed, samples=samples)
             cells[name] = replace(cell, method=limited, source_budget=samples)

@@ -1,7 +1,7 @@
 """The yardsticks for a stream of tasks: learning each from scratch, and plain fine-tuning."""
 
-from dataclasses import dataclass, field
-from typing import final
+from dataclasses import dataclass, field, replace
+from typing import Any, final
 
 import jax
 import numpy as np
@@ -28,37 +28,34 @@ class Retraining:
     samples: int
     fine_tune: bool = False
     policy: PlainPolicy | None = field(default=None, init=False, repr=False)
-    reward_scale: RewardScale | None = field(default=None, init=False, repr=False)
+    reward_scale: RewardScale = field(default_factory=RewardScale, init=False, repr=False)
 
     @single_precision
     def learn(self, name: str, task: DomainLike) -> PlainPolicy:
         domains = simulated({name: as_domain(task)})
-        budget, last = Budget.of(self.samples, domains), self.policy
+        budget = Budget.of(self.samples, domains)
+        last: Any = self.policy
         assert budget is not None
-        if last is None or self.reward_scale is None or not self.fine_tune:
+        carries_on = self.fine_tune and last is not None
+        if not carries_on:
             dataset = gather(domains, None, self.seed, budget=budget)
-            view, self.reward_scale = Conditioning.blind(dataset), dataset.reward_scale
-            context = jax.tree.map(lambda rows: rows[0], view.contexts(dataset, [name]))
-            start, schedule = (dataset.interface, view.extractor, context, None), (0.0, 1.0)
-        else:
-            start, schedule = (
-                (last.interface, last.view, last.context, last.network),
-                (WARM_UP, 1.0),
-            )
-        interface, extractor, context, network = start
+            blind, self.reward_scale = Conditioning.blind(dataset), dataset.reward_scale
+            context = jax.tree.map(lambda rows: rows[0], blind.contexts(dataset, [name]))
+            untrained: Any = None
+            last = PlainPolicy(dataset.interface, blind.extractor, context, untrained)
         usual = Trainer(domains, None, None, self.seed).within(budget).first_learner
         trained = train(
             budget.learner(usual, self.samples),
             list(domains.values()),
-            extractor,
-            jax.tree.map(lambda leaf: np.asarray(leaf)[None], context),
+            last.view,
+            jax.tree.map(lambda leaf: np.asarray(leaf)[None], last.context),
             self.reward_scale,
             steps=budget.left,
             seed=self.seed,
-            network=network,
-            schedule=schedule,
+            network=last.network,
+            schedule=(WARM_UP * carries_on, 1.0),
         )
-        self.policy = PlainPolicy(interface, extractor, context, trained.network)
+        self.policy = replace(last, network=trained.network)
         return self.policy
 
     def adapt(self, target: DomainLike) -> PlainPolicy | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import product
+from statistics import fmean
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -10,6 +11,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from shiftrl.experiments import statistics
 from shiftrl.experiments.results import Results
 from shiftrl.report.figures import add_legend, colours, drawing, panels, shortened
+from shiftrl.report.page import Picture
 from shiftrl.report.tables import Table, number, percentage
 
 MARKS = {-1: " ●", 1: " ○", 0: "", None: ""}
@@ -108,12 +110,12 @@ def draw_returns(results: Results) -> Figure:
     return figure
 
 
-def draw_budgets(results: Results) -> Figure:
+def draw_budgets(results: Results) -> Picture:
     points = {budget: (results, budget) for budget in sorted(results.spec.budgets)}
     return _draw_against(results, points, "target transitions")
 
 
-def draw_source_budgets(results: Results) -> Figure:
+def draw_source_budgets(results: Results) -> Picture:
     budget = results.spec.main_budget
     points = {each.source_budget or 0: (each, budget) for each in results.by_source_budget}
     return _draw_against(results, points, "source transitions")
@@ -148,7 +150,7 @@ def source_budget_table(results: Results) -> Table:
     for target, each in product(results.spec.targets, results.by_source_budget):
         seeds = (each.returns(name, target, each.spec.main_budget) for name in results.methods)
         entries = [
-            f"{number(np.mean(found), scale)} ({number(min(found), scale)})" if found else "–"
+            f"{number(fmean(found), scale)} ({number(min(found), scale)})" if found else "–"
             for found in (list(by_seed.values()) for by_seed in seeds)
         ]
         rows.append([target, f"{each.source_budget:,}", *entries])
