@@ -1,7 +1,9 @@
 import ast
 import json
+import os
 import subprocess
 import sys
+import tomllib
 from dataclasses import make_dataclass
 from pathlib import Path
 
@@ -134,3 +136,17 @@ def test_a_newer_format_is_refused(folder):
     (folder / "agent.json").write_text(json.dumps(manifest | {"format_version": 99}))
     with pytest.raises(shiftrl.InputError, match="format version 99, newer"):
         shiftrl.load(folder)
+
+
+def test_the_package_imports_with_no_folder_to_cache_in():
+    # This locator serves only notebooks, so Numba finds no place for a cache.
+    settings = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
+    code = "import shiftrl.lifelong, shiftrl.data.resampling; print('imported')"
+    assert subprocess.check_output([sys.executable, "-c", code], env=settings) == b"imported\n"
+
+
+def test_a_preset_is_printed_as_utf_8_on_any_console():
+    settings = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    command = [sys.executable, "-m", "shiftrl.cli", "presets", "cartpole-pixels-gain"]
+    printed = subprocess.check_output(command, env=settings)
+    assert "32×32" in tomllib.loads(printed.decode())["description"]

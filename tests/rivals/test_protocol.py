@@ -34,7 +34,7 @@ def test_adapts_alike_after_reloading(name, fitted, bandit, tmp_path):
     assert same(load(tmp_path / "policy"), policy)
 
 
-@pytest.mark.parametrize("name", RIVALS)
+@pytest.mark.parametrize("name", [*RIVALS, "pooled"])
 def test_the_seed_decides_the_fit_and_the_sources_keep_their_budget(name, bandits):
     def policy(seed):
         taken = {name: [] for name in bandits}

@@ -65,7 +65,7 @@ def presets(
     from shiftrl.experiments.loading import preset_descriptions, preset_text
 
     if name is not None:
-        typer.echo(preset_text(name), nl=False)
+        typer.echo(preset_text(name).encode(), nl=False)  # TOML is UTF-8, whatever the console is.
         return
     descriptions = preset_descriptions()
     width = max(map(len, descriptions))

@@ -4,9 +4,10 @@ import math
 from functools import lru_cache
 from typing import final
 
-import numba
 import numpy as np
 from scipy import ndimage, sparse, special
+
+from shiftrl._kernels import kernel
 
 Size = tuple[int, ...]
 """A frame's height and width."""
@@ -76,7 +77,7 @@ def without_rim(weights: sparse.csr_array, size: Size) -> sparse.csr_array:
     return weights[np.ravel_multi_index(nearest, size).ravel()]
 
 
-@numba.njit(cache=True)
+@kernel()
 def _refresh(
     frame: np.ndarray,
     last: np.ndarray,

@@ -5,11 +5,12 @@ that calls compiled code from compiled code stays in this file, because Numba's 
 not notice a change in another one. Callers check every index first.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+
+from shiftrl._kernels import kernel
 
 UNKNOWN, BORROWED, KNOWN = 0, 1, 2
 NONE = -1
@@ -116,9 +117,9 @@ class World(NamedTuple):
 
 
 # Nothing here allocates, so reference counting is off: it would cost more than the work itself.
-_njit: Any = partial(numba.njit, error_model="numpy", _nrt=False)
-_entry = _njit(cache=True, nogil=True)
-_inner = _njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_PLAIN: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_entry = kernel(nogil=True, **_PLAIN)
+_inner = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_PLAIN)
 
 
 @_inner

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
+from shiftrl._kernels import kernel
 from shiftrl._storage import stored
 from shiftrl.lifelong._models import ModelArrays, PartialModel
 from shiftrl.lifelong.bounds import Scale
@@ -50,7 +50,7 @@ def least_distances(
     return distance
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy")
 def lower_limit(mean: float, count: int) -> float:
     """A lower confidence limit on the expectation of `count` samples from [0, 1].
 
@@ -62,7 +62,7 @@ def lower_limit(mean: float, count: int) -> float:
     return max(mean - math.sqrt(_LOG_ODDS / (2 * count)), math.sin(max(angle, 0.0)) ** 2)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy")
 def _least_gap(mean: float, count: int, other_mean: float, other_count: int) -> float:
     if (mean - other_mean) ** 2 * min(count, other_count) < 1:
         return 0.0  # so close that the limits overlap
@@ -71,7 +71,7 @@ def _least_gap(mean: float, count: int, other_mean: float, other_count: int) -> 
     return max(lower_limit(mean, count) + lower_limit(1 - other_mean, other_count) - 1, 0.0)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy")
 def _least_distances(
     first: ModelArrays,
     second: ModelArrays,

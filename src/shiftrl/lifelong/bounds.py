@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
+from shiftrl._kernels import kernel
 from shiftrl.lifelong._checks import Range
 from shiftrl.lifelong._models import ModelArrays, PartialModel
 
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+_compiled = kernel(nogil=True, error_model="numpy")
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """Optimal values of a known MDP."""
 
-import numba
 import numpy as np
 
 from shiftrl._errors import InputError
+from shiftrl._kernels import kernel
 from shiftrl.data.mdp import MDP
 from shiftrl.lifelong._checks import check_amount, check_count, check_gamma, check_tables
 
 Rows = tuple[np.ndarray, ...]
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+_compiled = kernel(nogil=True, error_model="numpy")
 _ROUND_TRIPS = 4
 _USEFUL = 1e-6
 """The largest error, as a share of the values, that may stand in for a finer tolerance."""

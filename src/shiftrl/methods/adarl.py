@@ -1,5 +1,6 @@
 """AdaRL (Huang, Feng, Lu, Magliacane and Zhang, ICLR 2022)."""
 
+import copy
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -122,7 +123,7 @@ class AdaRL(Method):
         model = calibrated(model, dataset, trainer, last)
         coverage = Coverage.of(last.conditioning.covered(list(trainer.domains)))
         trials = try_out(dataset, trainer, last, coverage)
-        self.curve, self.remembered = last.curve, _sample(dataset)
+        self.curve, self.remembered = None if trainer.budget else last.curve, _sample(dataset)
         trained = last.conditioning.extractor, last.best.network, coverage, dataset.reward_scale
         return ConditionedPolicy(model, *trained, last.best.discount, trials, Criteria())
 
@@ -267,8 +268,11 @@ class AdaRL(Method):
         if not isinstance(domain, SimulatedDomain):
             raise InputError("`extend` needs an environment to train in; with a log, fit again")
         if not fitted:
-            domain.name, self.steps = name, steps or self.steps
-            return self._fit_to({name: domain}, None, resume).adapt(domain)
+            domain.name, first = name, copy.copy(self)
+            first.steps = steps or self.steps
+            first._fit_to({name: domain}, None, resume)
+            vars(self).update(vars(first), steps=self.steps)
+            return self.adapt(domain)
         if name in self.explanation.domains:
             raise InputError(f"the agent already has a source named {name!r}")
         domain.name, latest = name, self.policies[-1]

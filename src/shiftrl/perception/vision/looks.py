@@ -8,12 +8,12 @@ import math
 from collections.abc import Sequence
 from typing import final
 
-import numba
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 from scipy import ndimage
 
 from shiftrl._errors import InputError
+from shiftrl._kernels import kernel
 from shiftrl._storage import stored
 from shiftrl.control.sensors import Reader, Reframe, Sensor
 from shiftrl.data.spaces import Shape
@@ -130,7 +130,7 @@ class AnyLook(Sensor):
         return read
 
 
-@numba.njit(cache=True)
+@kernel()
 def _locate(
     frame: np.ndarray,
     backdrop: np.ndarray,
@@ -171,7 +171,7 @@ def _locate(
     return reading
 
 
-@numba.njit(cache=True)
+@kernel()
 def _foreground(frame: np.ndarray, backdrop: np.ndarray, channels: int, threshold: int) -> list:
     pixels: list[int] = []
     for start in range(0, len(frame), _BLOCK):
@@ -188,7 +188,7 @@ def _foreground(frame: np.ndarray, backdrop: np.ndarray, channels: int, threshol
     return pixels
 
 
-@numba.njit(cache=True, inline="always")
+@kernel(inline="always")
 def _owner(
     frame: np.ndarray,
     backdrop: np.ndarray,
@@ -232,13 +232,13 @@ def _owner(
     return owner, owned
 
 
-@numba.njit(cache=True, inline="always")
+@kernel(inline="always")
 def _within(lanes: np.ndarray, lane: int, y: float, x: float) -> bool:
     return (
         lanes[lane, 0, 0] <= y <= lanes[lane, 1, 0] and lanes[lane, 0, 1] <= x <= lanes[lane, 1, 1]
     )
 
 
-@numba.njit(cache=True, inline="always")
+@kernel(inline="always")
 def _gap(first: int, second: int) -> np.uint8:
     return np.uint8(max(first, second) - min(first, second))
