@@ -36,8 +36,8 @@ from shiftrl.perception.observed import ObservedStates
 REMEMBERED_ROWS = 4000
 MOST_IMAGINED = 512
 RANDOM_SHARE = 0.4
-ROUGH = 0.07
-"""Where the model's members disagree by more, imagined steps are fewer than real ones."""
+ROUGH = 0.05
+"""A model whose members disagree by more, as over a robot's contacts, misleads a policy."""
 
 BEYOND = Verdict.EXTRAPOLATING, Verdict.UNEXPLAINED
 SETBACK = 0.25
@@ -110,7 +110,7 @@ class AdaRL(Method):
         trust = (ROUGH / max(model.disagreement(dataset.states), 1e-6)) ** 2
         real = trainer.paced(first.learner, first.conditioning).envs
         envs = min(real * min(trainer.shortfall, trust), MOST_IMAGINED)
-        envs = round(self.imagination * envs)
+        envs = round(self.imagination * envs) if trust >= 1 else 0
         reads = Conditioning.on(model, dataset, model.visible_states, envs, trainer.shortfall > 1)
         last = trainer.finish(first, dataset, reads)
         if not model.visible_states.all() and first.gain - last.gain > SETBACK * abs(first.gain):
