@@ -3,6 +3,7 @@
 import copy
 import os
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import final
 
 import numpy as np
@@ -17,6 +18,7 @@ from shiftrl.data.trajectories import Trajectories
 from shiftrl.methods.adapted import AdaptedPolicy
 from shiftrl.methods.adarl import AdaRL
 from shiftrl.methods.budget import FEWEST_EACH
+from shiftrl.model.trials import Trials
 from shiftrl.model.verdict import Verdict
 
 Returns = Float[np.ndarray, " episodes"]
@@ -126,14 +128,11 @@ class LifelongAdaRL:
             factors, errors = np.swapaxes(self.places, 0, 1)
             allowed = 3 * np.hypot(errors, reading.uncertainty) + self.resolution
             minimal = agent.policies[-1].model.calibration.axes.minimal
-            gaps = np.max(
-                minimal * np.abs(factors - reading.change_factors) / allowed, 1, initial=0
-            )
-            if same := [task for task, gap in zip(self.tasks, gaps, strict=True) if gap <= 1]:
+            close = np.all(minimal * np.abs(factors - reading.change_factors) <= allowed, axis=1)
+            if same := list(compress(self.tasks, close)):
                 # The same starts checked them all, so the best is the one to come back to.
-                return max(
-                    same, key=lambda task: (task.outcome == "trained", task.returns.mean())
-                ).policy, True
+                best = max(same, key=lambda task: (task.outcome == "trained", task.returns.mean()))
+                return best.policy, True
         return len(agent.policies) - 1, False
 
     def _check(self, policy: AdaptedPolicy, domain: SimulatedDomain) -> Returns:
@@ -141,14 +140,26 @@ class LifelongAdaRL:
         return evaluate(policy, domain, self.episodes, self.seed).returns
 
     def _suffices(self, agent: AdaRL, policy: AdaptedPolicy, returns: Returns) -> bool:
-        """Whether `policy` earns what the agent did in the nearest task that it trained in."""
-        nearest = agent.policies[-1].model.nearest_source(policy.change_factors)
-        task = next(each for each in self.tasks if each.name == nearest)
-        trials = agent.policies[task.policy].trials
-        assert trials is not None
-        slack = self.tolerance * (task.returns.mean() - trials.random.mean())
-        leads = returns - task.returns
-        return bool(leads.mean() + leads.std() / len(leads) ** 0.5 >= -slack)
+        """Whether `policy` earns what the agent did in the nearest task that it trained in.
+
+        Between such tasks, a harder one may earn less, if the model foresaw that.
+        """
+        found = agent.policies[-1].model
+        task = next(
+            one for one in self.tasks if one.name == found.nearest_source(policy.change_factors)
+        )
+        gain = task.returns.mean() - _trials(agent, task.policy).random.mean()
+        lead, places = np.mean(returns - task.returns), found.explanation.factor_table
+        if lead + _error(returns - task.returns) >= -self.tolerance * gain:
+            return True
+        between = np.all(
+            policy.change_factors == policy.change_factors.clip(places.min(0), places.max(0))
+        )
+        return bool(
+            between
+            and lead > -3 * self.tolerance * gain
+            and self._foreseen(agent, policy, returns, gain)
+        )
 
     def _train(self, name: str, domain: SimulatedDomain) -> tuple[AdaRL, Returns]:
         """Extend the agent on ever more samples, until more would not help."""
@@ -160,23 +171,41 @@ class LifelongAdaRL:
             agent.extend(name, domain)
             policy = agent.adapted_to(*agent.probe(domain), using=len(agent.policies) - 1)
             attempts.append((agent, self._check(policy, domain)))
-            if self._settled(agent, [returns for _, returns in attempts]):
+            if self._settled(agent, policy, [returns for _, returns in attempts]):
                 break
             samples *= self.growth
         return max(attempts, key=lambda attempt: attempt[1].mean())
 
-    def _settled(self, agent: AdaRL, checks: list[Returns]) -> bool:
-        """Whether the latest policy has learned, and either as its model foresaw or no further."""
-        trials, returns = agent.policies[-1].trials, checks[-1]
-        assert trials is not None
-        gain, error = returns.mean() - trials.random.mean(), returns.std() / len(returns) ** 0.5
+    def _settled(self, agent: AdaRL, policy: AdaptedPolicy, checks: list[Returns]) -> bool:
+        """Whether `policy` has learned, and either as its model foresaw or no further."""
+        trials, returns = _trials(agent, -1), checks[-1]
+        gain = returns.mean() - trials.random.mean()
         ends_early = trials.survival.mean() - trials.returns.mean() > self.tolerance * gain
-        if gain <= 2 * np.hypot(error, trials.random.std()) or ends_early:
+        if gain <= 2 * _error(returns) + _error(trials.random) or ends_early:
             return False
-        if len(checks) > 1 and returns.mean() - checks[-2].mean() < self.tolerance * gain:
-            return True
-        foreseen = trials.imagined_at_sources if len(trials.imagined_returns) else np.inf
-        return bool(np.all(np.abs(returns.mean() - foreseen) < 2 * (self.tolerance * gain + error)))
+        levelled = len(checks) > 1 and returns.mean() - checks[-2].mean() < self.tolerance * gain
+        return bool(levelled or self._foreseen(agent, policy, returns, gain))
+
+    def _foreseen(self, agent: AdaRL, policy: AdaptedPolicy, returns: Returns, gain: float) -> bool:
+        """Whether `policy` earns no less than in the model, where it trained at length."""
+        trials = policy.source and policy.source.trials
+        if trials is None or len(trials.imagined_returns) == 0:
+            return False
+        shortfall = trials.imagined(policy.context.change_factors[None])[0] - returns.mean()
+        # The model's episodes begin where the few real ones did, which adds an error of its own.
+        starts = sum(log.episode_starts.sum() for log in agent.remembered.values())
+        error = returns.std() * (1 / len(returns) + 1 / starts) ** 0.5
+        return bool(shortfall < 2 * (self.tolerance * gain + error))
+
+
+def _trials(agent: AdaRL, number: int) -> Trials:
+    trials = agent.policies[number].trials
+    assert trials is not None
+    return trials
+
+
+def _error(returns: np.ndarray) -> float:
+    return float(returns.std() / returns.size**0.5)
 
 
 def _place(agent: AdaRL, probe: tuple[Trajectories, PyTree]) -> Float[np.ndarray, "2 axes"]:

@@ -134,7 +134,7 @@ class Trials:
         if len(self.imagined_returns) == 0:
             return False
         means = self.returns.mean(1)
-        miss = np.abs(means - self.imagined_at_sources).mean()
+        miss = np.abs(means - self._imagined_at_sources).mean()
         return bool(miss < self.model_tolerance * np.mean(means - self.random.mean(1)))
 
     @property
@@ -149,7 +149,7 @@ class Trials:
         if not self.model_agrees or self.caveat:
             return False
         nearest = cdist([estimate], self.factors).argmin()
-        loss = self.imagined_at_sources[nearest] - self._imagined(estimate[None])[0]
+        loss = self._imagined_at_sources[nearest] - self.imagined(estimate[None])[0]
         gain = self.returns[nearest].mean() - self.random[nearest].mean()
         return bool(np.any(estimate != given) or loss > self.model_tolerance / 3 * gain)
 
@@ -188,8 +188,8 @@ class Trials:
         trend, residuals = np.zeros(draws), means
         if len(self.imagined_returns):
             # The model shows how the return bends between the sources and past them.
-            at_sources = self.imagined_at_sources
-            trend = self._imagined(truths) - weights @ at_sources
+            at_sources = self._imagined_at_sources
+            trend = self.imagined(truths) - weights @ at_sources
             if self.model_agrees:
                 trend, residuals = (
                     trend * rng.normal(1, self.model_error, draws),
@@ -249,7 +249,8 @@ class Trials:
         )
         return Forecast(*map(float, figures))
 
-    def _imagined(self, points: Points) -> np.ndarray:
+    def imagined(self, points: Points) -> np.ndarray:
+        """What the policy earns in the model, around each θ."""
         return self.imagined_returns[self._tree.query(points, self.neighbours)[1]].mean(1)
 
     @cached_property
@@ -257,8 +258,8 @@ class Trials:
         return KDTree(self.imagined_factors)
 
     @cached_property
-    def imagined_at_sources(self) -> BySource:
-        return self._imagined(self.factors)
+    def _imagined_at_sources(self) -> BySource:
+        return self.imagined(self.factors)
 
     def _kriging(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
         """Each point's weights on the sources and its variance, for a unit Brownian motion."""
