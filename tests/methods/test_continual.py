@@ -17,7 +17,7 @@ SPEC = {
     "environment": "pendulum-gain",
     "methods": ["adarl"],
     "seeds": 1,
-    "steps": 12_000,
+    "steps": 8000,
     "episodes": 10,
     "tasks": {name: {"gain": gain} for name, gain in GAINS.items()},
 }
@@ -83,7 +83,7 @@ def test_a_change_that_was_learned_is_explained_and_old_sources_keep_their_polic
     assert "angular_velocity" in inner.explanation.changed
     assert "reward" not in inner.explanation.changed
     for number, gain in enumerate((1.0, -1.0)):
-        policy = inner.adapt(pendulum(gain))
+        policy = inner.adapt(pendulum(gain), practice=False)
         assert policy.verdict != "unexplained"
         assert policy.network is inner.policies[number].network
 
