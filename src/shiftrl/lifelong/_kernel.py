@@ -119,7 +119,8 @@ class World(NamedTuple):
 # Nothing here allocates, so reference counting is off: it would cost more than the work itself.
 _PLAIN: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 _entry = kernel(nogil=True, **_PLAIN)
-_inner = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_PLAIN)
+_UNWRAPPED: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_inner: Any = numba.njit(forceinline=True, **_UNWRAPPED, **_PLAIN)
 
 
 @_inner

@@ -268,10 +268,10 @@ class AdaRL(Method):
         if not isinstance(domain, SimulatedDomain):
             raise InputError("`extend` needs an environment to train in; with a log, fit again")
         if not fitted:
-            domain.name, first = name, copy.copy(self)
-            first.steps = steps or self.steps
-            first._fit_to({name: domain}, None, resume)
-            vars(self).update(vars(first), steps=self.steps)
+            domain.name, alone = name, copy.copy(self)
+            alone.steps = steps or self.steps
+            alone._fit_to({name: domain}, None, resume)
+            vars(self).update(vars(alone), steps=self.steps)
             return self.adapt(domain)
         if name in self.explanation.domains:
             raise InputError(f"the agent already has a source named {name!r}")

@@ -19,7 +19,7 @@ MAX_BYTES = 150e6
 DISPLACEMENT = 0.7
 """In standard deviations of the features."""
 
-REHEARSAL_STEPS = 64
+REHEARSALS, REHEARSAL_STEPS = 64, 64
 SHORTEST_RUN = 100
 
 
@@ -68,15 +68,17 @@ def rehearse(
 ) -> list[Trajectories]:
     """The states of short logs, drawn from the sources as a target's is: at random from a reset."""
     names, members = list(domains), list(domains.values())
-    each = _copies(2 * ENVS, len(names), steps, REHEARSAL_STEPS)
+    each = _copies(ENVS, len(names), steps, REHEARSAL_STEPS)
     envs, random = each * len(names), EpsilonGreedy(None, 1.0, dataset.interface.actions)
     play = conditioning.extractor, conditioning.contexts(dataset, names), random
-    logs = record(members, *play, envs, int(min(steps, envs * REHEARSAL_STEPS)), seed)
-    return [
-        dataset.perception.infer(log[rows], dataset.observation_factors[name])
-        for name, log in zip(names, logs, strict=True)
-        for rows in np.array_split(np.arange(len(log)), each)
-    ]
+    found, amount = [], int(min(steps, envs * REHEARSAL_STEPS))
+    for index in range(int(min(math.ceil(REHEARSALS / envs), steps / amount))):
+        for name, log in zip(
+            names, record(members, *play, envs, amount, seed + index), strict=True
+        ):
+            for rows in np.array_split(np.arange(len(log)), each):
+                found.append(dataset.perception.infer(log[rows], dataset.observation_factors[name]))
+    return found
 
 
 def follow(
