@@ -7,6 +7,7 @@ from typing import final
 import numpy as np
 from jaxtyping import Float
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from shiftrl._errors import InputError
 from shiftrl.experiments import stream_cells
@@ -139,5 +140,6 @@ def _draw(lives: Lives) -> Figure:
             panel.plot(tasks, values.mean(0), "o-", color=colour, markersize=3.5)
             panel.fill_between(tasks, values.min(0), values.max(0), color=colour, alpha=0.15, lw=0)
         panel.set(title=title, xlabel="task")
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     add_legend(figure, palette)
     return figure
