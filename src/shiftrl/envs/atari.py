@@ -23,8 +23,7 @@ COLOURS = {
 }
 """The paper's colours, as factors for `Recolour`."""
 
-FRAME_SKIP = 4
-LONGEST_RANDOM_START = 30
+RANDOM_START_FRAMES = 120
 
 # Loading a game takes as long as 400 steps, so closed environments hand their emulators on.
 _idle_emulators: defaultdict[str, list[tuple[Any, Any]]] = defaultdict(list)
@@ -33,18 +32,31 @@ atexit.register(_idle_emulators.clear)  # ale-py reports those that outlive Pyth
 
 @final
 class Atari(gymnasium.Env):
-    """One game, as RGB frames. An episode is a whole game, after up to 30 steps of random play.
+    """One game, as RGB frames. An episode is a whole game, after up to 120 frames of random play.
 
-    `actions` names the joystick's positions on offer; None offers all that the game uses.
-    `sticky` is the chance that each of a step's four frames repeats the frame before's action.
+    Args:
+        actions: The joystick's positions on offer; None offers all that the game uses.
+        sticky: The chance that a frame repeats the frame before's action.
+        frame_skip: The frames of a step, or the fewest and the most of a random number.
+        max_pool: Whether to show the maximum of a step's last two frames, since many games draw
+            a sprite only on every other one.
     """
 
     def __init__(
-        self, game: str, actions: Sequence[str] | None = None, sticky: float = 0.0
+        self,
+        game: str,
+        actions: Sequence[str] | None = None,
+        sticky: float = 0.0,
+        frame_skip: int | Sequence[int] = 4,
+        max_pool: bool = True,
     ) -> None:
         if not 0 <= sticky < 1:
             raise InputError(f"sticky is a chance, at least 0 and below 1; got {sticky}")
-        self._game, self._sticky = game, sticky
+        skips = np.atleast_1d(frame_skip)
+        if skips.dtype.kind != "i" or len(skips) not in (1, 2) or not 1 <= skips[0] <= skips[-1]:
+            raise InputError(f"frame_skip is a count like 4, or a range like [2, 4]; got {frame_skip}")
+        self._game, self._sticky, self._max_pool = game, sticky, max_pool
+        self._skips = range(skips[0], skips[-1] + 1)
         idle = _idle_emulators[game]
         self.ale, self._opening = idle.pop() if idle else _load(game)
         known = {action.name.lower(): action for action in self.ale.getMinimalActionSet()}
@@ -62,8 +74,8 @@ class Atari(gymnasium.Env):
         super().reset(seed=seed)
         self.ale.restoreState(self._opening)
         # Counted in frames, so that starts also differ in which frames the agent gets to see.
-        for frame in range(self.np_random.integers(2, FRAME_SKIP * LONGEST_RANDOM_START + 1)):
-            if frame % FRAME_SKIP == 0:
+        for frame in range(self.np_random.integers(2, RANDOM_START_FRAMES + 1)):
+            if frame % self._skips[-1] == 0:
                 self._held = self._actions[self.np_random.integers(len(self._actions))]
             self.ale.act(self._held)
         return self.ale.getScreenRGB(), {}
@@ -71,12 +83,16 @@ class Atari(gymnasium.Env):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not 0 <= action < len(self._actions):
             raise InputError(f"the action {action!r} is not in {self.action_space}")
-        reward = 0.0
-        for _ in range(FRAME_SKIP):
+        reward, before = 0.0, None
+        for left in reversed(range(self.np_random.choice(self._skips))):
+            if self._max_pool and left == 0:
+                before = self.ale.getScreenRGB()
             if not self._sticky or self.np_random.random() >= self._sticky:
                 self._held = self._actions[action]
             reward += self.ale.act(self._held)
-        return self.ale.getScreenRGB(), reward, self.ale.game_over(), False, {}
+        frame = self.ale.getScreenRGB()
+        frame = frame if before is None else np.maximum(frame, before)
+        return frame, reward, self.ale.game_over(), False, {}
 
     def close(self) -> None:
         if self.ale is not None:
@@ -125,6 +141,7 @@ def make(
     colour: str | Sequence[int] = "default",
     noise: float = 0.0,
     bonus: float = 0.0,
+    frame_skip: int | Sequence[int] = 4,
     render_mode: str | None = None,
 ) -> gymnasium.Env:
     """A game turned clockwise by `orientation` degrees, with its area divided by `size`."""
@@ -133,7 +150,8 @@ def make(
         raise InputError(f"unknown colour {colour!r}; use {', '.join(COLOURS)} or three factors")
     if bonus and game != "pong":
         raise InputError(f"the paddle bonus is for pong, not {game}")
-    env: gymnasium.Env = Atari(game, actions, sticky)
+    # Pong does not flicker, and the paper shows its frames as they are.
+    env: gymnasium.Env = Atari(game, actions, sticky, frame_skip, max_pool=game != "pong")
     if bonus:
         env = PaddleBonus(env, bonus)
     if colour != "default":
