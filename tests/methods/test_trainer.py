@@ -51,9 +51,8 @@ def test_training_goes_back_to_the_best_policy_after_a_relapse(monkeypatch, cycl
     monkeypatch.setattr(Trainer, "_train", train)
     monkeypatch.setattr(Trainer, "_test", lambda _, network, *__: network.episodes)
     monkeypatch.setattr(Trainer, "_far_from_ceiling", lambda *_: False)
-    monkeypatch.setattr(Trainer, "_usual_learner", PQN())
     warm, plain = Scored(100), SimpleNamespace(imagined=None)
     candidate = Candidate(warm, warm.episodes, np.zeros(1), 0.99)
     first = Stage(PQN(), plain, candidate, warm.trained, warm.trained.curve, Scored(0).episodes)
-    assert Trainer({}, None, None, 0).finish(first, None, plain).best.network.score == best
+    assert Trainer({}, PQN(), None, None, 0).finish(first, None, plain).best.network.score == best
     assert starts == restarts

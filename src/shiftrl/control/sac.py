@@ -113,11 +113,12 @@ class SAC(Learner):
     plateau: float = 0.0
 
     @classmethod
-    def for_size(cls, states: int, actions: int) -> "SAC":
+    def for_size(cls, states: int, actions: int, can_end: bool = False) -> "SAC":
         """The settings for a problem with so many numbers in its state and in its action.
 
         Many joints need wider networks and far more gradient steps. A gait also keeps changing as
-        it is learned, so old rows mislead, and layer norm slows the critics down.
+        it is learned, so old rows mislead, and layer norm slows the critics down. A robot
+        whose episodes `can_end` needs a longer horizon, or it runs too fast to stay up.
         """
         if actions < 3 or states * actions < 30:
             return cls()
@@ -127,6 +128,7 @@ class SAC(Learner):
             envs=16,
             rollout_length=16,
             hidden=(width, width),
+            discount=0.995 if can_end else cls.discount,
             lookahead=2,
             target_rate=0.1,
             learning_rate=3e-3 * 128 / width,

@@ -54,7 +54,9 @@ class Atari(gymnasium.Env):
             raise InputError(f"sticky is a chance, at least 0 and below 1; got {sticky}")
         skips = np.atleast_1d(frame_skip)
         if skips.dtype.kind != "i" or len(skips) not in (1, 2) or not 1 <= skips[0] <= skips[-1]:
-            raise InputError(f"frame_skip is a count like 4, or a range like [2, 4]; got {frame_skip}")
+            raise InputError(
+                f"frame_skip is a count like 4, or a range like [2, 4]; got {frame_skip}"
+            )
         self._game, self._sticky, self._max_pool = game, sticky, max_pool
         self._skips = range(skips[0], skips[-1] + 1)
         idle = _idle_emulators[game]

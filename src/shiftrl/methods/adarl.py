@@ -1,6 +1,5 @@
 """AdaRL (Huang, Feng, Lu, Magliacane and Zhang, ICLR 2022)."""
 
-import copy
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -35,7 +34,9 @@ from shiftrl.perception.observed import ObservedStates
 
 REMEMBERED_ROWS = 4000
 MOST_IMAGINED = 512
-RANDOM_SHARE = 0.4
+RANDOM_SHARE, FURTHER_RANDOM_SHARE = 0.4, 0.02
+"""Of a budget: in a new source, and in one that the model has seen already."""
+
 ROUGH = 0.05
 """A model whose members disagree by more, as over a robot's contacts, misleads a policy."""
 
@@ -79,7 +80,7 @@ class AdaRL(Method):
         """
         return in_units(self.explanation, target, known)
 
-    def _fit(self, sources: dict[str, Domain]) -> None:
+    def _fit(self, sources: dict[str, Domain], steps: int | None = None) -> None:
         # Perception: random play gives the states, their window, and rough change factors.
         budget = Budget.of(self.samples, sources, RANDOM_SHARE)
         dataset = gather(sources, self.perception, self.seed, budget=budget)
@@ -89,7 +90,7 @@ class AdaRL(Method):
         sketch = {name: in_slots(factors) for name, factors in dataset.sketch.items()}
 
         # A first policy reaches the states that random play does not.
-        trainer = Trainer(simulated(sources), self.learner, self.steps, self.seed)
+        trainer = Trainer.of(sources, dataset, self.learner, steps or self.steps, self.seed)
         trainer = trainer.within(budget, trials=True)
         first = trainer.warm_up(dataset, Conditioning(dataset.extractor(), sketch))
         self.policies = [self._learn(trainer, first, dataset)]
@@ -109,11 +110,15 @@ class AdaRL(Method):
         # The policy, on (s_min, θ_min), in the sources and in the model.
         trust = (ROUGH / max(model.disagreement(dataset.states), 1e-6)) ** 2
         real = trainer.paced(first.learner, first.conditioning).envs
-        envs = min(real * min(trainer.shortfall, trust), MOST_IMAGINED)
+        envs = min(real * min(trainer.shortfall, trust), max(real, MOST_IMAGINED))
         envs = round(self.imagination * envs) if trust >= 1 else 0
-        reads = Conditioning.on(model, dataset, model.visible_states, envs, trainer.shortfall > 1)
+        visible = model.visible_states
+        if trainer.budget and dataset.can_end:
+            # Few samples may not have met an ending that a state leads to, and no test will tell.
+            visible = visible | ~model.exogenous
+        reads = Conditioning.on(model, dataset, visible, envs, trainer.shortfall > 1)
         last = trainer.finish(first, dataset, reads)
-        if not model.visible_states.all() and first.gain - last.gain > SETBACK * abs(first.gain):
+        if not visible.all() and first.gain - last.gain > SETBACK * abs(first.gain):
             # A needed state was hidden. This policy's failures now show what it was needed for.
             dataset = trainer.recorded(last, dataset, self.seed + 4)
             model, everything = self._model(dataset), np.ones_like(model.visible_states)
@@ -263,39 +268,47 @@ class AdaRL(Method):
         The old sources' environments are not needed. Domains nearest to them keep their policy.
         An agent with no sources starts from this one. `resume` is as for `fit`.
         """
-        fitted = hasattr(self, "interface")
-        domain = self._as_target(target) if fitted else as_domain(target)
+        domain = self._as_target(target) if self.fitted else as_domain(target)
         if not isinstance(domain, SimulatedDomain):
             raise InputError("`extend` needs an environment to train in; with a log, fit again")
-        if not fitted:
-            domain.name, alone = name, copy.copy(self)
-            alone.steps = steps or self.steps
-            alone._fit_to({name: domain}, None, resume)
-            vars(self).update(vars(alone), steps=self.steps)
-            return self.adapt(domain)
-        if name in self.explanation.domains:
+        if self.fitted and name in self.explanation.domains:
             raise InputError(f"the agent already has a source named {name!r}")
-        domain.name, latest = name, self.policies[-1]
-        domains, perception = simulated({name: domain}), latest.extractor.perception
-        trainer = Trainer(domains, self.learner, steps or self.steps, self.seed, latest.discount)
+        domain.name = name
+        if not self.fitted:
+            self._fit_to({name: domain}, None, resume, steps=steps)
+            return self.adapt(domain)
         with self._resumable(f"extend to {name} for {steps} steps", resume):
-            budget = Budget.of(self.samples, domains, RANDOM_SHARE)
-            dataset = gather(domains, perception, self.seed, latest.model.layout.window, budget)
-            trainer = trainer.within(budget, trials=True)
-            factors = dataset.observation_factors[name]
-            start = self.adapted_to(dataset.states[name], factors)
-            states = self.remembered | dataset.states
-            dataset = replace(dataset, states=states, reward_scale=latest.reward_scale)
-            extractor = (
-                start.view.states if isinstance(start.view, TrackingFeatures) else start.view
-            )
-            assert isinstance(extractor, StateFeatures)
-            conditioning = Conditioning(
-                extractor, dict.fromkeys(states, start.context.change_factors)
-            )
-            first = trainer.warm_up(dataset, conditioning, start.network)
-            self.policies = [*self.policies, self._learn(trainer, first, dataset)]
+            factors = self.train_in(domain, steps)
         return self.adapted_to(self.remembered[name], factors).seeing(domain.observation_shape)
+
+    @single_precision
+    def train_in(self, domain: SimulatedDomain, steps: int | None = None) -> PyTree:
+        """The work of `extend`. In the source that was added last, it trains that policy further.
+
+        Returns the domain's observation factors.
+        """
+        name, latest = domain.name, self.policies[-1]
+        further, domains = name in self.remembered, simulated({name: domain})
+        budget = Budget.of(self.samples, domains, FURTHER_RANDOM_SHARE if further else RANDOM_SHARE)
+        seed, perception = self.seed + further * domain.samples, latest.extractor.perception
+        dataset = gather(domains, perception, seed, latest.model.layout.window, budget)
+        factors = dataset.observation_factors[name]
+        seen = dataset.states[name]
+        seen = Trajectories.concatenate([self.remembered[name], seen]) if further else seen
+        start = self.adapted_to(seen, factors, using=-1 if further else None)
+        states = self.remembered | {name: seen}
+        dataset = replace(dataset, states=states, reward_scale=latest.reward_scale)
+        extractor = start.view.states if isinstance(start.view, TrackingFeatures) else start.view
+        assert isinstance(extractor, StateFeatures)
+        conditioning = Conditioning(extractor, dict.fromkeys(states, start.context.change_factors))
+        trainer = Trainer.of(
+            domains, dataset, self.learner, steps or self.steps, seed, latest.discount
+        )
+        trainer = trainer.within(budget, trials=True)
+        first = trainer.warm_up(dataset, conditioning, start.network)
+        kept = self.policies[:-1] if further else self.policies
+        self.policies = [*kept, self._learn(trainer, first, dataset)]
+        return factors
 
 
 def _sample(dataset: Dataset) -> dict[str, Trajectories]:

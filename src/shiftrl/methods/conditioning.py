@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from shiftrl.control.features import FeatureExtractor, Step
+from shiftrl.control.policy import PlainPolicy
 from shiftrl.control.streams import CompiledStream
 from shiftrl.methods.dataset import Dataset
 from shiftrl.model.imagination import (
@@ -81,6 +82,11 @@ class Conditioning:
     def contexts(self, dataset: Dataset, names: list[str]) -> Context:
         """Each named source's own θ."""
         return dataset.contexts(names, np.array([self.change_factors[name] for name in names]))
+
+    def policy(self, dataset: Dataset, name: str, network: Any) -> PlainPolicy:
+        """`network` as it acts in the source `name`."""
+        context = Context(dataset.observation_factors[name], self.change_factors[name])
+        return PlainPolicy(dataset.interface, self.extractor, context, network)
 
     def draws(self, names: list[str], rng: np.random.Generator) -> Slots:
         """For each of `names`, the θ of `DRAWS` episodes. The first is never blended."""

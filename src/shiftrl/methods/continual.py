@@ -59,7 +59,7 @@ class LifelongAdaRL:
     seed: int = 0
     samples: int = 1_500_000
     first_samples: int = 2000
-    growth: int = 4
+    growth: int = 2
     episodes: int = 10
     tolerance: float = 0.05
     resolution: float = 0.05
@@ -86,7 +86,8 @@ class LifelongAdaRL:
             probe = agent.probe(domain)
             number, known = self._choice(agent, probe)
             policy = agent.adapted_to(*probe, using=number)
-            if policy.verdict != Verdict.UNEXPLAINED or known:
+            # With no model of a task, only the ceiling can show that there is no more to learn.
+            if policy.verdict != Verdict.UNEXPLAINED or self._at_ceiling(agent, policy):
                 returns = self._check(policy, domain)
                 if self._suffices(agent, policy, returns):
                     outcome = "recognised" if known else "adapted"
@@ -139,17 +140,27 @@ class LifelongAdaRL:
         """Every check meets the same starts, so that luck does not decide between policies."""
         return evaluate(policy, domain, self.episodes, self.seed).returns
 
+    def _nearest(self, agent: AdaRL, policy: AdaptedPolicy) -> Task:
+        """Of the tasks that the agent trained in."""
+        name = agent.policies[-1].model.nearest_source(policy.change_factors)
+        return next(task for task in self.tasks if task.name == name)
+
+    def _at_ceiling(self, agent: AdaRL, policy: AdaptedPolicy) -> bool:
+        """Whether the nearest task's policy earns about the best reward on every step."""
+        task = self._nearest(agent, policy)
+        trials, earned = _trials(agent, task.policy), task.returns.mean()
+        return bool(
+            trials.ceiling.max() - earned < self.tolerance * (earned - trials.random.mean())
+        )
+
     def _suffices(self, agent: AdaRL, policy: AdaptedPolicy, returns: Returns) -> bool:
         """Whether `policy` earns what the agent did in the nearest task that it trained in.
 
         Between such tasks, a harder one may earn less, if the model foresaw that.
         """
-        found = agent.policies[-1].model
-        task = next(
-            one for one in self.tasks if one.name == found.nearest_source(policy.change_factors)
-        )
+        task = self._nearest(agent, policy)
         gain = task.returns.mean() - _trials(agent, task.policy).random.mean()
-        lead, places = np.mean(returns - task.returns), found.explanation.factor_table
+        lead, places = np.mean(returns - task.returns), agent.explanation.factor_table
         if lead + _error(returns - task.returns) >= -self.tolerance * gain:
             return True
         between = np.all(
@@ -165,15 +176,20 @@ class LifelongAdaRL:
         """Extend the agent on ever more samples, until more would not help."""
         attempts: list[tuple[AdaRL, Returns]] = []
         samples, left = self.first_samples, self.samples
-        while samples <= left:
-            agent = copy.copy(self.agent) or AdaRL(seed=self.seed)
+        while left >= self.first_samples:
+            # An attempt that got nowhere may have misread the task, so it is not built on.
+            further = attempts and _has_learned(*attempts[-1])
+            agent = copy.copy(attempts[-1][0] if further else self.agent) or AdaRL(seed=self.seed)
             agent.samples, left = samples, left - samples
-            agent.extend(name, domain)
+            if further:
+                agent.train_in(domain)
+            else:
+                agent.extend(name, domain)
             policy = agent.adapted_to(*agent.probe(domain), using=len(agent.policies) - 1)
             attempts.append((agent, self._check(policy, domain)))
             if self._settled(agent, policy, [returns for _, returns in attempts]):
                 break
-            samples *= self.growth
+            samples = min(samples * self.growth, left)
         return max(attempts, key=lambda attempt: attempt[1].mean())
 
     def _settled(self, agent: AdaRL, policy: AdaptedPolicy, checks: list[Returns]) -> bool:
@@ -181,7 +197,7 @@ class LifelongAdaRL:
         trials, returns = _trials(agent, -1), checks[-1]
         gain = returns.mean() - trials.random.mean()
         ends_early = trials.survival.mean() - trials.returns.mean() > self.tolerance * gain
-        if gain <= 2 * _error(returns) + _error(trials.random) or ends_early:
+        if ends_early or not _has_learned(agent, returns):
             return False
         levelled = len(checks) > 1 and returns.mean() - checks[-2].mean() < self.tolerance * gain
         return bool(levelled or self._foreseen(agent, policy, returns, gain))
@@ -202,6 +218,11 @@ def _trials(agent: AdaRL, number: int) -> Trials:
     trials = agent.policies[number].trials
     assert trials is not None
     return trials
+
+
+def _has_learned(agent: AdaRL, returns: Returns) -> bool:
+    random = _trials(agent, -1).random
+    return bool(returns.mean() - random.mean() > 2 * _error(returns) + _error(random))
 
 
 def _error(returns: np.ndarray) -> float:

@@ -78,6 +78,11 @@ class Dataset:
             found[name] = Starts(before, sample.times).take(full | ~full.any())
         return found
 
+    @property
+    def can_end(self) -> bool:
+        """Whether any episode has terminated."""
+        return any(log.terminations.any() for log in self.states.values())
+
     def first_windows(self, firsts: Trajectories) -> Starts:
         """The windows with which episodes begin at these `numbered` rows."""
         return Starts(self.window.begin(firsts.observations.astype(float), self.idle), firsts.times)

@@ -4,13 +4,12 @@ from dataclasses import dataclass, field
 from typing import final
 
 from shiftrl._storage import stored
-from shiftrl.control.dqn import DQN
 from shiftrl.control.learner import Learner
 from shiftrl.control.policy import Policy
-from shiftrl.control.training import train
 from shiftrl.data.domain import Domain
 from shiftrl.methods.method import Method
 from shiftrl.methods.recall import RecentTransitions
+from shiftrl.methods.trainer import THRIFTY
 from shiftrl.methods.warm_up import require_positive, warm_up_for
 
 
@@ -31,17 +30,9 @@ class History(Method):
         require_positive(self, "window")
         warm_up = warm_up_for(self, sources, self.learner, pooled=True)
         preprocessor, extractor = warm_up.preprocessor, RecentTransitions.of(warm_up, self.window)
-        trained = train(
-            warm_up.learner(self.learner or DQN(learning_rate=2e-3)),
-            warm_up.domains,
-            extractor,
-            warm_up.contexts(),
-            preprocessor.reward_scale,
-            steps=warm_up.left,
-            seed=self.seed + 3,
-        )
+        trained = warm_up.train(warm_up.learner(self.learner or THRIFTY), extractor)
         self.policy = preprocessor.policy(extractor, preprocessor.context(), trained.network)
-        self.curve = warm_up.continued(trained.curve)
+        self.curve = trained.curve
 
     def _adapt(self, target: Domain) -> Policy:
         return self.policy

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from shiftrl import _storage
 from shiftrl._compilation import single_precision
@@ -52,6 +52,10 @@ class Method(ABC):
     interface: Interface = field(init=False, repr=False)
     curve: LearningCurve | None = field(default=None, init=False, repr=False)
 
+    @property
+    def fitted(self) -> bool:
+        return hasattr(self, "interface")
+
     @single_precision
     def fit(
         self,
@@ -72,6 +76,7 @@ class Method(ABC):
         domains: dict[str, Domain],
         state_names: Sequence[str] | None,
         resume: str | os.PathLike[str] | None,
+        **options: Any,
     ) -> Self:
         if self.seed < 0:
             raise InputError(f"seed must not be negative, got {self.seed}")
@@ -86,7 +91,7 @@ class Method(ABC):
         if state_names is not None:
             first.interface = first.interface.named(state_names)
         with self._resumable(f"fit to {list(domains)} with {first.interface}", resume):
-            self._fit(domains)
+            self._fit(domains, **options)
         self.interface = first.interface
         if self.samples is not None and simulated(domains):
             self.curve = None  # No checkpoint was tested.
@@ -110,7 +115,7 @@ class Method(ABC):
     def _adapt(self, target: Domain) -> Policy: ...
 
     def _require_fitted(self) -> None:
-        if not hasattr(self, "interface"):
+        if not self.fitted:
             raise InputError(f"this {type(self).__name__} is not fitted yet; call fit first")
 
     def _as_target(self, target: DomainLike) -> Domain:

@@ -26,7 +26,6 @@ from shiftrl.control.networks import MLP, Body, Features, QNetwork
 from shiftrl.control.policy import Policy
 from shiftrl.control.replay import Transitions, multi_step
 from shiftrl.control.streams import Experience
-from shiftrl.control.training import train
 from shiftrl.data.domain import Domain, SimulatedDomain
 from shiftrl.methods.method import Method
 from shiftrl.methods.recall import RecentTransitions
@@ -125,33 +124,19 @@ class MQL(Method):
                 f"MQL needs a replay, so its learner must be DQN, not {type(learner).__name__}"
             )
         warm_up = warm_up_for(self, sources, self.learner)
-        self.preprocessor, self.extractor = (
-            warm_up.preprocessor,
-            RecentTransitions.of(warm_up, self.window),
-        )
-        states, size, rng = (
-            self.preprocessor.states,
-            self.context_size,
-            np.random.default_rng(self.seed),
-        )
+        self.preprocessor = warm_up.preprocessor
+        self.extractor = RecentTransitions.of(warm_up, self.window)
+        states, size = self.preprocessor.states, self.context_size
+        rng = np.random.default_rng(self.seed)
         body = RecurrentBody(
             MLP([self.extractor.width, 3 * size], rng),
             MLP([size, 3 * size], rng),
             MLP([states + size, *learner.hidden, 1 + self.preprocessor.actions.count], rng),
             self.window,
         )
-        trained = train(
-            warm_up.learner(learner),
-            warm_up.domains,
-            self.extractor,
-            warm_up.contexts(),
-            self.preprocessor.reward_scale,
-            steps=warm_up.left,
-            seed=self.seed + 3,
-            network=QNetwork(body),
-        )
+        trained = warm_up.train(warm_up.learner(learner), self.extractor, network=QNetwork(body))
         assert isinstance(trained.network, QNetwork)
-        self.network, self.curve = trained.network, warm_up.continued(trained.curve)
+        self.network, self.curve = trained.network, trained.curve
         *_, replay = trained.state.rest
         kept = rng.permutation(min(int(replay.added), replay.capacity))[:KEPT_ROWS]
         self.replay = tuple(np.asarray(column)[kept] for column in replay.rows)

@@ -6,7 +6,7 @@ from typing import ClassVar, final
 from shiftrl._storage import stored
 from shiftrl.control.learner import Learner
 from shiftrl.control.policy import Policy
-from shiftrl.data.domain import Domain, simulated
+from shiftrl.data.domain import Domain
 from shiftrl.methods.dataset import gather
 from shiftrl.methods.method import Method
 from shiftrl.methods.trainer import Trainer
@@ -27,6 +27,7 @@ class Oracle(Method):
 
     def _adapt(self, target: Domain) -> Policy:
         domains = {"target": target}
-        trainer = Trainer(simulated(domains), self.learner, self.steps, self.seed)
-        policy, self.curve = trainer.blind(gather(domains, self.perception, self.seed))
+        dataset = gather(domains, self.perception, self.seed)
+        trainer = Trainer.of(domains, dataset, self.learner, self.steps, self.seed)
+        policy, self.curve = trainer.blind(dataset)
         return policy

@@ -23,7 +23,6 @@ from shiftrl.control.policy import Policy
 from shiftrl.control.replay import Replay, Transitions, multi_step
 from shiftrl.control.softmax import Coded, SoftmaxActor, with_code
 from shiftrl.control.streams import Experience
-from shiftrl.control.training import train
 from shiftrl.data.domain import Domain, SimulatedDomain
 from shiftrl.data.spaces import Actions
 from shiftrl.data.trajectories import Trajectories
@@ -265,10 +264,8 @@ class PEARL(Method):
     def _fit(self, sources: dict[str, Domain]) -> None:
         require_positive(self, "code_size", "kl_weight", "learning_rate", "fragment_length")
         warm_up = warm_up_for(self, sources)
-        self.preprocessor, self.recall = (
-            warm_up.preprocessor,
-            RecentTransitions.of(warm_up, window=1),
-        )
+        self.preprocessor = warm_up.preprocessor
+        self.recall = RecentTransitions.of(warm_up, window=1)
         count = len(warm_up.domains)
         learner = MetaSAC(
             envs=max(2, round(Learner.envs / count)) * count,
@@ -278,18 +275,11 @@ class PEARL(Method):
             kl_weight=self.kl_weight,
             learning_rate=self.learning_rate,
         )
-        trained = train(
-            warm_up.learner(learner, copies=2),
-            warm_up.domains,
-            self.recall,
-            warm_up.contexts(np.arange(count)[:, None]),
-            self.preprocessor.reward_scale,
-            steps=warm_up.left,
-            seed=self.seed + 3,
-        )
+        numbers = np.arange(count)[:, None]
+        trained = warm_up.train(warm_up.learner(learner, copies=2), self.recall, numbers)
         best: Any = trained.network
         self.actor, self.encoder = best.weights.actor, best.weights.encoder
-        self.curve = warm_up.continued(trained.curve)
+        self.curve = trained.curve
 
     @single_precision
     def infer(self, data: Trajectories) -> Gaussian:
@@ -310,11 +300,8 @@ class PEARL(Method):
 
     def _explore(self, target: SimulatedDomain) -> Trajectories:
         """Posterior sampling: act on a code, update the posterior, and draw another."""
-        preprocessor, rng, total = (
-            self.preprocessor,
-            np.random.default_rng(self.seed),
-            allowance(target),
-        )
+        preprocessor, total = self.preprocessor, allowance(target)
+        rng = np.random.default_rng(self.seed)
         rounds = min(math.ceil(total / self.fragment_length), MOST_ROUNDS)
         mean, variance, parts, factors = np.zeros(self.code_size), np.ones(self.code_size), [], []
         for index, length in enumerate(shares(total, rounds)):

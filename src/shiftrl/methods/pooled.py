@@ -6,7 +6,7 @@ from typing import final
 from shiftrl._storage import stored
 from shiftrl.control.learner import Learner
 from shiftrl.control.policy import Policy
-from shiftrl.data.domain import Domain, simulated
+from shiftrl.data.domain import Domain
 from shiftrl.methods.budget import Budget
 from shiftrl.methods.dataset import gather
 from shiftrl.methods.method import Method
@@ -25,7 +25,7 @@ class Pooled(Method):
     def _fit(self, sources: dict[str, Domain]) -> None:
         budget = Budget.of(self.samples, sources)
         dataset = gather(sources, self.perception, self.seed, budget=budget).pooled()
-        trainer = Trainer(simulated(sources), self.learner, self.steps, self.seed).within(budget)
+        trainer = Trainer.of(sources, dataset, self.learner, self.steps, self.seed).within(budget)
         self.policy, self.curve = trainer.blind(dataset)
 
     def _adapt(self, target: Domain) -> Policy:

@@ -23,7 +23,7 @@ from shiftrl.control.policy import Policy
 from shiftrl.control.pqn import PQN
 from shiftrl.control.q_learning import QLearner
 from shiftrl.control.streams import Experience, charge, open_stream
-from shiftrl.control.training import start_learning, train
+from shiftrl.control.training import start_learning
 from shiftrl.data.domain import Domain, SimulatedDomain
 from shiftrl.data.spaces import Actions
 from shiftrl.methods.method import Method
@@ -184,20 +184,12 @@ class PSM(Method):
         learner = Contrastive.around(warm_up.learner(self.learner or PQN()))
         network = learner.new_network(preprocessor.states, preprocessor.actions, rng)
         network, rest = learner.start(network, preprocessor.states, preprocessor.actions)
-        trained = train(
-            learner,
-            warm_up.domains,
-            preprocessor.extractor,
-            warm_up.contexts(),
-            preprocessor.reward_scale,
-            steps=warm_up.left,
-            seed=self.seed + 5,
-            state=LearnerState(network, (rest, np.float32(self.contrastive_weight), pairs)),
-        )
+        state = LearnerState(network, (rest, np.float32(self.contrastive_weight), pairs))
+        trained = warm_up.train(learner, preprocessor.extractor, seed=self.seed + 5, state=state)
         self.policy = preprocessor.policy(
             preprocessor.extractor, preprocessor.context(), trained.network
         )
-        self.curve = warm_up.continued(trained.curve)
+        self.curve = trained.curve
 
     def _adapt(self, target: Domain) -> Policy:
         return self.policy

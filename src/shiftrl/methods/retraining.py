@@ -1,14 +1,14 @@
 """The yardsticks for a stream of tasks: learning each from scratch, and plain fine-tuning."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, final
+from typing import final
 
 import jax
 import numpy as np
 
 from shiftrl._compilation import single_precision
 from shiftrl._storage import stored
-from shiftrl.control.learner import RewardScale
+from shiftrl.control.learner import Learner, RewardScale
 from shiftrl.control.policy import PlainPolicy
 from shiftrl.control.training import train
 from shiftrl.data.domain import DomainLike, as_domain, simulated
@@ -28,22 +28,20 @@ class Retraining:
     samples: int
     fine_tune: bool = False
     policy: PlainPolicy | None = field(default=None, init=False, repr=False)
+    learner: Learner | None = field(default=None, init=False, repr=False)
     reward_scale: RewardScale = field(default_factory=RewardScale, init=False, repr=False)
 
     @single_precision
     def learn(self, name: str, task: DomainLike) -> PlainPolicy:
         domains = simulated({name: as_domain(task)})
         budget = Budget.of(self.samples, domains)
-        last: Any = self.policy
         assert budget is not None
-        carries_on = self.fine_tune and last is not None
-        if not carries_on:
+        last, usual = self.policy if self.fine_tune else None, self.learner
+        if last is None or usual is None:
             dataset = gather(domains, None, self.seed, budget=budget)
-            blind, self.reward_scale = Conditioning.blind(dataset), dataset.reward_scale
-            context = jax.tree.map(lambda rows: rows[0], blind.contexts(dataset, [name]))
-            untrained: Any = None
-            last = PlainPolicy(dataset.interface, blind.extractor, context, untrained)
-        usual = Trainer(domains, None, None, self.seed).within(budget).first_learner
+            last = Conditioning.blind(dataset).policy(dataset, name, None)
+            usual = Trainer.of(domains, dataset, None, None, self.seed).within(budget).first_learner
+            self.learner, self.reward_scale = usual, dataset.reward_scale
         trained = train(
             budget.learner(usual, self.samples),
             list(domains.values()),
@@ -53,7 +51,7 @@ class Retraining:
             steps=budget.left,
             seed=self.seed,
             network=last.network,
-            schedule=(WARM_UP * carries_on, 1.0),
+            schedule=(0.0 if last.network is None else WARM_UP, 1.0),
         )
         self.policy = replace(last, network=trained.network)
         return self.policy

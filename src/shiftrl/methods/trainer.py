@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, final
 
-import jax
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -27,7 +26,7 @@ from shiftrl.control.replay import Replay, replay_in
 from shiftrl.control.sac import SAC
 from shiftrl.control.streams import charge, open_stream
 from shiftrl.control.training import LearningCurve, Trained, test_count, train
-from shiftrl.data.domain import SimulatedDomain
+from shiftrl.data.domain import Domain, SimulatedDomain, simulated
 from shiftrl.data.spaces import ContinuousActions
 from shiftrl.methods.budget import Budget
 from shiftrl.methods.conditioning import LONGEST_IMAGINED, Conditioning, Redrawn
@@ -47,6 +46,9 @@ TIE = 0.01
 
 RELAPSE = 0.1
 """A cycle that loses this share of the gain has not levelled off, and is tried again."""
+
+THRIFTY = DQN(learning_rate=2e-3)
+"""For discrete actions where samples are few, since it uses each of them again."""
 
 RECORDED_SHARE = 0.08
 IMAGINED_TESTS = 128
@@ -100,26 +102,43 @@ class Trainer:
     """Trains one network in all the `domains`.
 
     Given `steps`, it trains for so many. Given a `learner`, it keeps to all its settings. What is
-    not given is chosen by the returns on the sources, with `discount` as the first to try.
+    not given is chosen by the returns on the sources, starting from the `usual` learner.
     A `budget` overrides the settings that say how fast the learner draws samples.
     """
 
     domains: Mapping[str, SimulatedDomain]
+    usual: Learner
     learner: Learner | None
     steps: int | None
     seed: int
-    discount: float = Learner.discount
     budget: Budget | None = None
+
+    @classmethod
+    def of(
+        cls,
+        sources: Mapping[str, Domain],
+        dataset: Dataset,
+        learner: Learner | None,
+        steps: int | None,
+        seed: int,
+        discount: float | None = None,
+    ) -> "Trainer":
+        """With the usual learner for a problem like `dataset`, at any `discount` known to work."""
+        usual: Learner = PQN()
+        if isinstance(actions := dataset.interface.actions, ContinuousActions):
+            usual = SAC.for_size(len(dataset.perception.names), actions.count, dataset.can_end)
+        usual = usual if discount is None else usual.with_discount(discount)
+        return cls(simulated(sources), usual, learner, steps, seed)
 
     def within(self, budget: Budget | None, trials: bool = False) -> "Trainer":
         """This trainer, spending what is left of `budget` but for any `trials`."""
         if budget is None:
             return self
         steps = int((budget.left - trials * budget.trial_steps) / (1 + RECORDED_SHARE))
-        usual = self.first_learner
-        if self.learner is None and isinstance(usual, PQN) and steps < usual.steps / 2:
-            usual = DQN(learning_rate=2e-3).with_discount(self.discount)  # It uses each step again.
-        return replace(self, learner=usual, steps=min(steps, self.steps or steps), budget=budget)
+        learner = self.first_learner
+        if self.learner is None and isinstance(learner, PQN) and steps < learner.steps / 2:
+            learner = THRIFTY.with_discount(learner.discount)
+        return replace(self, learner=learner, steps=min(steps, self.steps or steps), budget=budget)
 
     @property
     def shortfall(self) -> float:
@@ -128,7 +147,12 @@ class Trainer:
 
     @property
     def first_learner(self) -> Learner:
-        return self.learner or self._usual_learner.with_discount(self.discount)
+        return self.learner or self.usual
+
+    @property
+    def tests(self) -> int:
+        """The episodes that test each checkpoint. A budget pays for none."""
+        return 0 if self.budget else test_count(self.first_learner, len(self.domains))
 
     def paced(self, learner: Learner, conditioning: Conditioning) -> Learner:
         """`learner` as it runs, within any budget."""
@@ -140,14 +164,7 @@ class Trainer:
     @property
     def brief(self) -> bool:
         """Whether training is cut to well under its usual length."""
-        return self.total_steps < self._usual_learner.steps / 2
-
-    @property
-    def _usual_learner(self) -> Learner:
-        interface = self.members[0].interface
-        if not isinstance(interface.actions, ContinuousActions):
-            return PQN()
-        return SAC.for_size(math.prod(interface.observations.shape), interface.actions.count)
+        return self.total_steps < self.usual.steps / 2
 
     @property
     def members(self) -> list[SimulatedDomain]:
@@ -175,7 +192,7 @@ class Trainer:
 
         random = self._test(None, dataset, conditioning)
         usual = attempt(self.first_learner)
-        if self.learner is not None or self.discount == DISCOUNTS[0]:
+        if self.learner is not None or self.usual.discount == DISCOUNTS[0]:
             return usual
         if usual.gain >= 2 * random.returns.std() or not self._far_from_ceiling(usual, dataset):
             return usual
@@ -243,10 +260,7 @@ class Trainer:
         dataset = self.recorded(first, dataset, self.seed + 2)
         conditioning = Conditioning.blind(dataset)
         last = self.finish(first, dataset, conditioning)
-        contexts = conditioning.contexts(dataset, list(self.domains))
-        context = jax.tree.map(lambda rows: rows[0], contexts)
-        policy = PlainPolicy(dataset.interface, conditioning.extractor, context, last.best.network)
-        return policy, last.curve
+        return conditioning.policy(dataset, next(iter(self.domains)), last.best.network), last.curve
 
     def _cycle(
         self,
@@ -295,15 +309,15 @@ class Trainer:
         self, network: Network | None, dataset: Dataset, conditioning: Conditioning
     ) -> Episodes:
         """The episodes that checkpoints meet, played by `network` or else at random."""
-        learner, extractor = self.first_learner, Redrawn(conditioning.extractor)
-        if self.budget or (count := test_count(learner, len(self.domains))) == 0:
+        if not self.tests:
             return Episodes.unplayed(len(self.domains))
-        contexts = self._drawn_contexts(dataset, conditioning, count)
+        extractor = Redrawn(conditioning.extractor)
+        contexts = self._drawn_contexts(dataset, conditioning, self.tests)
         behaviour = EpsilonGreedy(network, float(network is None), dataset.interface.actions)
 
         def work() -> tuple[np.ndarray, ...]:
-            limit = learner.episode_steps
-            with open_stream(self.members, extractor, contexts, count, limit) as stream:
+            limit = self.first_learner.episode_steps
+            with open_stream(self.members, extractor, contexts, self.tests, limit) as stream:
                 played = play(stream, behaviour, self.seed + 1)
             charge(self.members, played.lengths)
             return tuple(played)
@@ -322,7 +336,7 @@ class Trainer:
         for network, real in zip(trained.checkpoints, trained.tests, strict=True):
             if _lead(best, real.returns, gain, errors=1) <= 0:
                 candidates.append(Candidate(network, real, np.zeros(1), learner.discount))
-        if conditioning.imagined is None or not real.lengths.any():
+        if conditioning.imagined is None or not self.tests:
             return candidates[-1]
 
         stream = conditioning.whole_episodes(IMAGINED_TESTS, self.horizon(candidates[-1].real))

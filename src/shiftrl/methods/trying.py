@@ -85,8 +85,7 @@ def try_out(dataset: Dataset, trainer: Trainer, last: Stage, coverage: Coverage)
     )
     # An episode that was cut short might have ended badly, if episodes can end at all.
     unplayed = np.mean(1 - most_steps / told.lengths.clip(most_steps))
-    can_end = any(log.terminations.any() for log in dataset.states.values())
-    at_stake = can_end * unplayed * (told.returns.mean() - random.returns.mean())
+    at_stake = dataset.can_end * unplayed * (told.returns.mean() - random.returns.mean())
 
     ceiling, survival = [], []
     for index, (name, domain) in enumerate(trainer.domains.items()):

@@ -6,14 +6,15 @@ therefore warms up a policy that is told its domain, whose data set the scale.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import final
+from typing import Any, final
 
 import numpy as np
 
 from shiftrl._errors import InputError
+from shiftrl.control.features import FeatureExtractor
 from shiftrl.control.learner import Learner
 from shiftrl.control.pqn import PQN
-from shiftrl.control.training import LearningCurve
+from shiftrl.control.training import LearningCurve, Trained, train
 from shiftrl.data.domain import Domain, SimulatedDomain, simulated
 from shiftrl.data.spaces import MAX_ACTIONS, DiscreteActions
 from shiftrl.methods.budget import Budget, Settings
@@ -61,6 +62,19 @@ class WarmUp:
         """`usual`, suited to any budget, for one of so many equal `parts` of the steps left."""
         return self.budget.learner(usual, self.left // parts, copies) if self.budget else usual
 
+    def train(
+        self,
+        learner: Learner,
+        extractor: FeatureExtractor,
+        change_factors: np.ndarray | None = None,
+        **start: Any,
+    ) -> Trained:
+        """Spend the steps that are left on one network for all the domains."""
+        seen = extractor, self.contexts(change_factors), self.preprocessor.reward_scale
+        start.setdefault("seed", self.trainer.seed + 3)
+        trained = train(learner, self.domains, *seen, steps=self.left, **start)
+        return trained._replace(curve=self.continued(trained.curve))
+
     def after(self, steps: int | np.integer) -> "WarmUp":
         """This account once `steps` more are spent."""
         left = min(self.left - int(steps), self.budget.left if self.budget else self.left)
@@ -97,7 +111,7 @@ def warm_up_for(
     if budget is not None:
         steps = min(method.steps or budget.left, budget.left)
     own = max(1, round(SHARE * steps / WARM_UP))
-    trainer = Trainer(domains, learner, own, method.seed, budget=budget)
+    trainer = Trainer(domains, PQN(), learner, own, method.seed, budget)
     stage = trainer.warm_up(dataset, Conditioning(dataset.extractor(), labels))
     dataset = trainer.recorded(stage, dataset, method.seed + 2)
 

@@ -233,7 +233,7 @@ def judge_policy(
         if trials.cut_at is not None:
             earns += f", to judge by their first {trials.cut_at:,} steps"
         finding = _shortfall(expected, trials, criteria, earns)
-        if finding is not None and trials.barely_begun:
+        if finding is not None and trials.barely_begun and not _ends_early(expected, criteria):
             advice = "Test it with `shiftrl.evaluate`, or fit with more `samples`."
             finding = Verdict.UNCERTAIN, f"{earns}. So few cannot show that it learned. {advice}"
     else:
@@ -272,10 +272,6 @@ def _shortfall(
     train = (
         "Fit with more `steps` or `samples`, or with neither so that it trains while it improves"
     )
-
-    def short_of(reference: float) -> bool:
-        return expected.least_gain < criteria.least_share * (reference - expected.random)
-
     if gain <= 2 * expected.gain_error or not trials.beats_idling:
         idling = f"holding one action earns {trials.idle.mean():.4g} over all the sources"
         reason = (
@@ -283,15 +279,24 @@ def _shortfall(
             "that the actions can change the reward, and that exploring ever meets it."
         )
         return Verdict.UNLEARNED, reason
-    if expected.survival > expected.on_sources and short_of(expected.survival):
+    if _ends_early(expected, criteria):
         reason = f"{earns}, but its episodes end early: lasting would earn {expected.survival:.4g}."
         return Verdict.UNLEARNED, f"{reason} {train}."
     # The best return is unknown. A policy well under the ceiling must show that it has settled.
     faint = trials.brief and gain < criteria.brief_gain * expected.random_spread
-    if short_of(expected.ceiling) and (trials.improving or faint):
+    if _short_of(expected.ceiling, expected, criteria) and (trials.improving or faint):
         why = "it was still improving fast" if trials.improving else "training was brief"
         return Verdict.UNLEARNED, f"{earns}. More may be possible, and {why}. {train}."
     return None
+
+
+def _short_of(reference: float, expected: Forecast, criteria: Criteria) -> bool:
+    return expected.least_gain < criteria.least_share * (reference - expected.random)
+
+
+def _ends_early(expected: Forecast, criteria: Criteria) -> bool:
+    lasting = expected.survival
+    return lasting > expected.on_sources and _short_of(lasting, expected, criteria)
 
 
 def _beside_the_controller(logged: Logged, earns: str) -> tuple[Verdict, str] | None:
