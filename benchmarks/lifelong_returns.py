@@ -9,6 +9,7 @@ import tomllib
 import numpy as np
 
 from shiftrl import experiments, lifelong
+from shiftrl.experiments.lifelong_cells import agent, environments
 from shiftrl.experiments.loading import preset_text
 
 # Return ÷ RMax in tasks 2–15, read off the figure of Lecarpentier et al. (2021).
@@ -33,7 +34,7 @@ def main() -> None:
     table["scenarios"]["tight"]["draw"]["low"]["rewards"] = [options.lowest_reward] * 3
     spec = experiments.load(table)
     families = [
-        [lifelong.MDP.from_gymnasium(env) for env in spec.environments("tight", seed)]
+        [lifelong.MDP.from_gymnasium(env) for env in environments(spec, "tight", seed)]
         for seed in range(options.seeds)
     ]
     optimal = np.mean(
@@ -41,7 +42,7 @@ def main() -> None:
     )
     means = {}
     for method in spec.methods:
-        results = lifelong.run_seeds(spec.agent(method), families.__getitem__, seeds=options.seeds)
+        results = lifelong.run_seeds(agent(spec, method), families.__getitem__, seeds=options.seeds)
         means[method] = np.mean([result.discounted_returns[1:] for result in results])
 
     print(f"{'method':16}{'return':>8}{'÷ RMax':>8}{'published':>11}{'regret ÷ RMax':>15}")

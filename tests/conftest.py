@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import settings
 
 # Tests spend most of their time compiling, and these flags more than halve that.
@@ -10,3 +11,12 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_programs_are_kept():
+    """Also for the tests that call the library's inner parts."""
+    from shiftrl._cache import cached_on_disk
+
+    with cached_on_disk():
+        yield

@@ -1,10 +1,9 @@
 import ast
 import json
-import os
 import subprocess
 import sys
-import tomllib
 from dataclasses import make_dataclass
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import numpy as np
@@ -35,14 +34,39 @@ LAYERS = [
 ]
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_point_down_the_layers(layer):
-    above = tuple(f"shiftrl.{name}" for name in LAYERS[: LAYERS.index(layer)])
-    for file in (Path(shiftrl.__file__).parent / layer).rglob("*.py"):
+def imports():
+    """Each module's imports from the package, those within functions too."""
+    root, found = Path(shiftrl.__file__).parent, {}
+    for file in root.rglob("*.py"):
+        parts = file.relative_to(root.parent).with_suffix("").parts
         nodes = ast.walk(ast.parse(file.read_text("utf-8")))
-        imports = [node for node in nodes if isinstance(node, ast.ImportFrom)]
-        names = [f"{node.module}.{alias.name}" for node in imports for alias in node.names]
-        assert not [name for name in names if name.startswith(above)], file
+        found[".".join(parts).removesuffix(".__init__")] = [
+            (f"{node.module}.{alias.name}", node.module)
+            for node in nodes
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("shiftrl")
+            for alias in node.names
+        ]
+    return {
+        module: {name if name in found else home for name, home in pairs}
+        for module, pairs in found.items()
+    }
+
+
+def test_imports_point_down_the_layers():
+    place = {f"shiftrl.{layer}": index for index, layer in enumerate(LAYERS)}
+
+    def depth(module):
+        return place.get(".".join(module.split(".")[:2]), len(LAYERS))
+
+    for module, names in imports().items():
+        if module != "shiftrl":
+            assert not [name for name in names if depth(name) < depth(module)], module
+
+
+def test_no_imports_form_a_cycle():
+    graph = imports()
+    assert "shiftrl.experiments.spec" in graph["shiftrl.experiments.transfer"]
+    TopologicalSorter(graph).prepare()
 
 
 def test_every_public_name_resolves():
@@ -136,17 +160,3 @@ def test_a_newer_format_is_refused(folder):
     (folder / "agent.json").write_text(json.dumps(manifest | {"format_version": 99}))
     with pytest.raises(shiftrl.InputError, match="format version 99, newer"):
         shiftrl.load(folder)
-
-
-def test_the_package_imports_with_no_folder_to_cache_in():
-    # This locator serves only notebooks, so Numba finds no place for a cache.
-    settings = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
-    code = "import shiftrl.lifelong, shiftrl.data.resampling; print('imported')"
-    assert subprocess.check_output([sys.executable, "-c", code], env=settings) == b"imported\n"
-
-
-def test_a_preset_is_printed_as_utf_8_on_any_console():
-    settings = os.environ | {"PYTHONIOENCODING": "cp1252"}
-    command = [sys.executable, "-m", "shiftrl.cli", "presets", "cartpole-pixels-gain"]
-    printed = subprocess.check_output(command, env=settings)
-    assert "32×32" in tomllib.loads(printed.decode())["description"]

@@ -1,12 +1,13 @@
 """How JAX compiles shiftrl's programs."""
 
-import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial, wraps
-from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+
+from shiftrl._cache import cached_on_disk
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -34,12 +35,15 @@ def single_precision(function: Callable[Arguments, Result]) -> Callable[Argument
     return wrapped
 
 
-def keep_on_disk() -> None:
-    """Cache programs in the user's cache folder, unless JAX has been given a folder already.
+def entry_point(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """`single_precision` for a public call that may compile. JAX's settings are put back after."""
 
-    Compiling takes longer than most of shiftrl's training.
-    """
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(root / "shiftrl" / "jax"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    @single_precision
+    @wraps(function)
+    def wrapped(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        # A GPU would multiply with ten bits, which the tests of change could take for a change.
+        exact = jax.default_matmul_precision("highest")
+        with cached_on_disk(), nullcontext() if jax.default_backend() == "cpu" else exact:
+            return function(*arguments, **options)
+
+    return wrapped

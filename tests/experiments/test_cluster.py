@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from shiftrl import InputError, experiments
-
 pytest.importorskip("ray")
 
 HEAD = """
@@ -68,8 +66,3 @@ def test_a_run_that_loses_a_worker_matches_a_local_one(project, cluster):
     # The worker that died had been running a copy of the module, which Ray carried to it.
     assert Path(fuse.read_text()).name == "toys.py"
     assert not Path(fuse.read_text()).is_relative_to(project.path)
-
-
-def test_shiftrl_starts_no_cluster_of_its_own():
-    with pytest.raises(InputError, match="a running Ray cluster"):
-        experiments.RayCluster("local")

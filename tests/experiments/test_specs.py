@@ -7,6 +7,7 @@ from shiftrl.control.dqn import DQN
 from shiftrl.control.pqn import PQN
 from shiftrl.experiments import building
 from shiftrl.experiments.loading import PRESETS
+from shiftrl.experiments.transfer_cells import build_method
 
 
 @pytest.mark.parametrize(
@@ -84,7 +85,7 @@ def test_a_methods_own_settings_override_the_shared_ones(project):
     project.edit("seeds = 2", 'steps = 99\nlearner = "pqn"')
     project.add('[settings.slow]\nmethod = "pooled"\nlearner = { name = "dqn", hidden = [8] }')
     spec = experiments.load(project.spec)
-    pooled, slow = building.method(spec, "pooled", 4), building.method(spec, "slow", 4)
+    pooled, slow = build_method(spec, "pooled", 4), build_method(spec, "slow", 4)
     assert (pooled.learner, pooled.steps, pooled.seed) == (PQN(), 99, 4)
     assert (slow.learner, slow.steps) == (DQN(hidden=(8,)), 99)
 

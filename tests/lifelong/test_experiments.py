@@ -3,6 +3,7 @@ import csv
 import pytest
 
 from shiftrl import InputError, experiments
+from shiftrl.experiments import lifelong_cells
 from shiftrl.experiments.jobs import Finished
 from shiftrl.report import write_report
 
@@ -74,9 +75,17 @@ def test_an_environment_without_a_table_is_reported_without_regret(tmp_path):
 @pytest.mark.parametrize("name", ["tight", "tight-dmax", "negative-transfer", "frozen-lake"])
 def test_the_tasks_of_each_preset_differ(name):
     spec = experiments.load(name)
-    spec.check()
+    lifelong_cells.check(spec)
     for scenario in spec.scenarios:
-        assert len({repr(env.unwrapped.P) for env in set(spec.environments(scenario, 0))}) > 1
+        assert (
+            len(
+                {
+                    repr(env.unwrapped.P)
+                    for env in set(lifelong_cells.environments(spec, scenario, 0))
+                }
+            )
+            > 1
+        )
 
 
 @pytest.mark.parametrize(

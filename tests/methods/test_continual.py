@@ -9,7 +9,6 @@ import shiftrl
 from shiftrl import experiments
 from shiftrl.experiments import stream_cells
 from shiftrl.report import write_report
-from shiftrl.report.stream import Lives
 
 GAINS = {"first": 1.0, "reversed": -1.0, "first again": 1.0, "between": -0.8}
 SPEC = {
@@ -117,7 +116,7 @@ def test_regret_is_what_learning_and_then_the_policy_lose_to_the_best():
         own = {"method": method, "learned": learned, "earned": earned, "episodes": episodes}
         return [stream_cells.Visit(**same, **own, lifetime=10, seconds=0)]
 
-    lives = Lives([visit("quick", 8, 4, 2), visit("slow", 10, 50, 10)])
+    lives = stream_cells.Results(None, [visit("quick", 8, 4, 2), visit("slow", 10, 50, 10)])
     assert [lives.regret(name).item() for name in lives.methods] == [100 - 4 - 8 * 8, 100 - 50]
 
 

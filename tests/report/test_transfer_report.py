@@ -9,8 +9,8 @@ import pytest
 
 from shiftrl import InputError, _storage, experiments
 from shiftrl.experiments.folder import RunFolder
-from shiftrl.experiments.results import RECORD, Curve, Record, Score
-from shiftrl.experiments.transfer import cell_name
+from shiftrl.experiments.results import Curve, Record, Score
+from shiftrl.experiments.table import RECORD
 from shiftrl.model.explanation import Change, Difference, Explanation
 from shiftrl.report import write_report
 from shiftrl.report.explanation import add_explanation
@@ -81,7 +81,7 @@ def store_run(path, means, seeds, domains=("a", "b"), budgets=(50,), stored_seed
                 curve = Curve(steps=[10, 20], returns=[[0.0], [mean]])
                 costs = {"source_samples": 20, "fit_seconds": 1.0, "curve": curve}
                 record = Record(method=method, seed=seed, images=False, scores=scores, **costs)
-                cell = folder.cell(cell_name(method, seed))
+                cell = folder.cell(folder.spec.cell_name(method, seed))
                 _storage.save(explanation(domains, ["speed", "colour"]), cell / "explanation")
                 (cell / RECORD).write_text(record.model_dump_json(), encoding="utf-8")
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import stdtrit
 
-from shiftrl._compilation import single_precision
+from shiftrl._compilation import entry_point
 from shiftrl._errors import InputError
 from shiftrl.control.behaviour import EpsilonGreedy
 from shiftrl.control.episodes import play
@@ -47,7 +47,7 @@ class Evaluation:
         return f"{self.mean:.4g} (90%: {low:.4g} to {high:.4g}; episodes: {len(self.returns)})"
 
 
-@single_precision
+@entry_point
 def evaluate(
     policy: Predicts | Callable[[Any], Any],
     env: Simulator | SimulatedDomain,

@@ -10,7 +10,7 @@ import equinox as eqx
 from jaxtyping import PyTree
 
 from shiftrl import _storage
-from shiftrl._compilation import single_precision
+from shiftrl._compilation import entry_point
 from shiftrl._errors import InputError
 from shiftrl._files import write_atomically
 from shiftrl.control.export import as_onnx
@@ -49,7 +49,7 @@ class Policy(eqx.Module):
         """Write the policy to the folder `path`, for `shiftrl.load`."""
         _storage.save(self, path)
 
-    @single_precision
+    @entry_point
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the whole policy to one ONNX file, which runs without shiftrl."""
         file = Path(path).expanduser()

@@ -1,6 +1,7 @@
 """One step of a policy for a caller, with all that does not change prepared beforehand."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any, final
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from shiftrl._cache import cached_on_disk
 from shiftrl._compilation import single_precision
 from shiftrl._errors import InputError
 from shiftrl.control.features import FeatureExtractor, Step
@@ -36,6 +38,7 @@ class Runner:
         # Flattening these modules anew would take longer than the step itself.
         leaves, structure = jax.tree.flatten((view, context, network))
         self.leaves, self.decide = tuple(jax.device_put(leaves)), _program(structure)
+        self.compiled = False
 
     @single_precision
     def __call__(
@@ -83,7 +86,9 @@ class Runner:
             raise InputError("the reward holds NaN or infinity")
         seed = None if deterministic else int(np.random.default_rng().integers(2**31))
 
-        memory, decided = self.decide(self.leaves, memory, batch, previous, outcome, seed)
+        with nullcontext() if self.compiled else cached_on_disk():
+            memory, decided = self.decide(self.leaves, memory, batch, previous, outcome, seed)
+        self.compiled = True
         chosen = np.asarray(decided)
         answer = actions.decode(chosen)
         return (answer[0] if single else answer), None if memory is None else (memory, chosen)

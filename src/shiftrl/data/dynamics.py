@@ -1,5 +1,6 @@
 """Environments written in JAX, and their Gymnasium face."""
 
+import os
 from abc import abstractmethod
 from typing import Any, final
 
@@ -8,12 +9,18 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src import xla_bridge
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from shiftrl import _compilation
+from shiftrl._errors import InputError
 from shiftrl.data.spaces import read_action_space
 
-_compilation.keep_on_disk()
+_forked_from_jax: list[bool] = []
+"""Holds True in a child that inherited JAX's locks, but not the threads that would free them."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _forked_from_jax.append(bool(xla_bridge._backends)))
 
 
 class Dynamics(eqx.Module):
@@ -66,6 +73,11 @@ class CompiledEnv(gymnasium.Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
+        if any(_forked_from_jax):
+            raise InputError(
+                "JAX cannot run in a forked process; use SyncVectorEnv, or give AsyncVectorEnv "
+                'context="spawn"'
+            )
         super().reset(seed=seed)
         self.state, observation = _reset(self.dynamics, self._draw_seed())
         return np.array(observation), {}

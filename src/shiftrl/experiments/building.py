@@ -1,25 +1,24 @@
-"""From a spec's names and tables to environments and methods."""
+"""From a spec's names and tables to environments and other objects."""
 
 import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from shiftrl._errors import InputError
+from shiftrl.data.domain import SimulatedDomain, simulated
 from shiftrl.envs import FAMILIES
 from shiftrl.experiments.imports import module_of, resolve
 from shiftrl.experiments.jobs import cause_of
 from shiftrl.experiments.loading import describe
-from shiftrl.experiments.spec import Experiment
+from shiftrl.experiments.spec import Arguments, Experiment
 from shiftrl.experiments.text import suggestion
-from shiftrl.experiments.transfer import Arguments, Spec
-from shiftrl.methods import METHODS
 
 COMPONENTS = {
     "dqn": "shiftrl.control.dqn:DQN",
@@ -28,8 +27,6 @@ COMPONENTS = {
     "sac": "shiftrl.control.sac:SAC",
 }
 """What a table with a `name` may stand for in a method's settings, besides `module:Class`."""
-
-SHARED_SETTINGS = ("steps", "learner", "perception")
 
 Make = Callable[[], gymnasium.Env]
 
@@ -43,7 +40,7 @@ def blaming(key: str) -> Iterator[None]:
         raise InputError(f"{key}: {cause_of(error)}") from error
 
 
-def environments(spec: Any, role: Literal["sources", "targets", "tasks"]) -> dict[str, Make]:
+def environments(spec: Any, role: str) -> dict[str, Make]:
     """For each domain, a function that makes its environment in this process or another."""
     with blaming("environment"):
         _creator(spec, spec.environment)
@@ -69,34 +66,14 @@ def maker(spec: Experiment, environment: str, arguments: Arguments) -> Make:
     return partial(gymnasium.make, creator, **arguments)
 
 
-def method(spec: Spec, label: str, seed: int, samples: int | None = None) -> Any:
-    """The method that `label` stands for, with its settings, not yet fitted."""
-    name = spec.method_of(label)
-    fixed: Arguments = {}
-    if name in METHODS:
-        reference, fixed = METHODS[name]
-        cls = resolve(f"shiftrl.methods.{reference}", [])
-    elif ":" in name:
-        cls = resolve(name, spec.module_folders)
-    else:
-        known = suggestion(name, dict.fromkeys([*METHODS, *spec.settings.keys() - {label}]))
-        raise InputError(f"unknown method {name!r}; {known}")
-    if not (hasattr(cls, "fit") and hasattr(cls, "adapt")):
-        raise InputError(f"{name} is not a method: it needs `fit` and `adapt`")
-
-    own = {key: value for key, value in spec.settings.get(label, {}).items() if key != "method"}
-    shared = {key: getattr(spec, key) for key in SHARED_SETTINGS} | {
-        "seed": seed,
-        "samples": samples,
-    }
-    takes = inspect.signature(cls).parameters
-    shared = {key: value for key, value in shared.items() if key in takes and value is not None}
-    with blaming(f"settings of {label}"):
-        if "seed" in own:
-            raise InputError("the runner sets the seed; use the top-level key `seeds`")
-        if "samples" in own and spec.source_budgets:
-            raise InputError("`source_budgets` sets the samples of every method")
-        return construct(spec, cls, shared | fixed | own)
+def domains(spec: Experiment, *roles: str) -> dict[str, SimulatedDomain]:
+    """Make every environment once and compare their spaces, so that a slip costs no run."""
+    made = {}
+    for role in roles:
+        for name, make in environments(spec, role).items():
+            with blaming(f"{role}.{name}"):
+                made[f"{role}.{name}"] = SimulatedDomain(make)
+    return simulated(made)
 
 
 def _creator(spec: Experiment, name: str) -> Any:

@@ -2,12 +2,9 @@
 
 import logging
 import os
-import sys
 import tempfile
 from collections.abc import Generator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import final
 
@@ -17,14 +14,7 @@ from shiftrl._errors import InputError
 from shiftrl._files import write_atomically
 from shiftrl.experiments.folder import PACKAGES, installed_versions
 from shiftrl.experiments.imports import own_modules
-from shiftrl.experiments.jobs import (
-    Event,
-    Failed,
-    Finished,
-    Task,
-    available_cores,
-    prepare_worker,
-)
+from shiftrl.experiments.jobs import Event, Failed, Finished, Task, prepare_worker
 
 RETRIES = 3
 
@@ -42,7 +32,8 @@ class RayCluster:
     gpus: float = 0.0
 
     def __post_init__(self) -> None:
-        if self.address in (None, "", "local"):  # For these, Ray would start a cluster of its own.
+        meant = os.environ.get("RAY_ADDRESS") if self.address == "auto" else None
+        if (meant or self.address) in (None, "", "local"):  # Ray would start a cluster of its own.
             raise InputError("give the address of a running Ray cluster, or use local workers")
         if self.cpus < 1:
             raise InputError(f"cpus must be at least 1, got {self.cpus}")
@@ -65,18 +56,25 @@ class RayCluster:
         except (ConnectionError, RuntimeError, ValueError) as error:
             raise InputError(f"cannot use Ray at {self.address!r}: {error}") from error
         with connection:
-            remote = ray.remote(num_cpus=self.cpus, num_gpus=self.gpus, max_retries=RETRIES)
-            perform, versions = remote(_perform), installed_versions()
-            pending = {
-                perform.remote(task.name, cloudpickle.dumps(task.job), self.cpus, versions): task
-                for task in tasks
-            }
+            # Ray's own retries have no limit for a task that runs out of memory.
+            perform = ray.remote(num_cpus=self.cpus, num_gpus=self.gpus, max_retries=0)(_perform)
+            versions, pending = installed_versions(), {}
+
+            def submit(task: Task, retries: int) -> None:
+                job = cloudpickle.dumps(task.job)
+                pending[perform.remote(task.name, job, self.cpus, versions)] = task, retries
+
+            for task in tasks:
+                submit(task, RETRIES)
             while pending:
                 (ready,), _ = ray.wait(list(pending))
-                task = pending.pop(ready)
+                task, retries = pending.pop(ready)
                 try:
                     outcome = ray.get(ready)
                 except ray.exceptions.RayError as error:
+                    if retries:
+                        submit(task, retries - 1)
+                        continue
                     outcome = Failed.of(task.name, error)
                 if isinstance(outcome, Failed):
                     yield outcome
@@ -94,7 +92,7 @@ def _perform(
         draft.mkdir()
         try:
             _require(versions)
-            _start_jax(cpus)
+            prepare_worker(cpus)
             cloudpickle.loads(job)(draft, Path(scratch, "checkpoints"))
         except (Exception, SystemExit) as error:
             return Failed.of(name, error)
@@ -111,17 +109,3 @@ def _require(versions: dict[str, str]) -> None:
                 f"the cluster has {package} {here.get(package)}, "
                 f"but the runner has {versions.get(package)}; install the same on both"
             )
-
-
-@cache
-def _start_jax(cpus: int) -> None:
-    """Give XLA `cpus` threads, free to run on any core: Ray does not say which are this task's."""
-    cores = available_cores()
-    prepare_worker(cores[:cpus])
-    import jax
-
-    jax.devices()
-    if sys.platform == "linux":
-        for thread in Path("/proc/self/task").iterdir():
-            with suppress(ProcessLookupError):
-                os.sched_setaffinity(int(thread.name), cores)

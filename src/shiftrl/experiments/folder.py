@@ -126,8 +126,17 @@ class RunFolder:
                 + "".join(f"\n  {name}: {cause}" for name, cause in failures.items())
             )
 
+    def _started_methods(self) -> list[str]:
+        """A method whose every cell failed has stored nothing, so it may be mended or dropped."""
+        stored = [*self.path.glob("cells/*"), *self.path.glob("checkpoints/*")]
+        return [
+            method
+            for method in self.spec.methods
+            if any(cell.name.startswith(self.spec.cell_name(method, "")) for cell in stored)
+        ]
+
     def _conflicts(self, earlier: "RunFolder") -> Iterator[str]:
-        started = earlier.spec.started_methods(self.path)
+        started = earlier._started_methods()
         for method in started:
             yield from _differences(earlier.identities[method], self.spec.identity(method))
             if method not in self.spec.methods:

@@ -61,17 +61,9 @@ def cause_of(error: BaseException) -> str:
     return str(error) if isinstance(error, ShiftRLError) else f"{type(error).__name__}: {error}"
 
 
-def available_cores() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
-
-
-def prepare_worker(cores: Sequence[int]) -> None:
-    """Call before importing JAX. XLA sizes its thread pool by affinity, and by nothing else."""
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, cores)
-    os.environ["NUMBA_NUM_THREADS"] = str(len(cores))
+def prepare_worker(threads: int) -> None:
+    """Call before importing JAX, which otherwise starts a thread for every core."""
+    os.environ["PJRT_NPROC"] = os.environ["NUMBA_NUM_THREADS"] = str(threads)
     # This level compiles about a third sooner, and the programs run as fast.
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
     # Otherwise the first worker would take most of a GPU's memory for itself.

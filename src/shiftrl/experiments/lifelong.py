@@ -1,34 +1,15 @@
 """Lifelong experiments: agents that each meet the same sequences of tasks."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Self, final
 
-import gymnasium
 import numpy as np
 from pydantic import Field, model_validator
 
-from shiftrl import lifelong
-from shiftrl._errors import InputError
-from shiftrl.experiments.building import blaming, construct, maker
-from shiftrl.experiments.imports import checksums
-from shiftrl.experiments.spec import Experiment, Name, Section
-from shiftrl.experiments.text import folder_name, suggestion
+from shiftrl.experiments.spec import Arguments, Experiment, Name, Section
+from shiftrl.experiments.text import folder_name
 
-if TYPE_CHECKING:
-    from shiftrl.experiments.folder import RunFolder
-    from shiftrl.experiments.jobs import Pool
-
-AGENTS = {
-    "rmax": lifelong.RMax,
-    "safe-rmax": lifelong.SafeRMax,
-    "signed-rmax": lifelong.SignedRMax,
-    "lrmax": lifelong.LRMax,
-    "maxqinit": lifelong.MaxQInit,
-    "lrmaxqinit": lifelong.LRMaxQInit,
-}
 MAX_TASKS = 10_000
 
-Arguments = dict[str, Any]
 Bounds = dict[str, float | list[float]]
 
 
@@ -91,7 +72,10 @@ class Scenario(Section):
         return (self.scored_from or min(2, self.length)) - 1
 
 
+@final
 class Spec(Experiment):
+    ordered = "scenarios"
+
     environment: str | None = None
     gamma: float = Field(default=0.9, ge=0, lt=1)
     n_known: int = Field(default=10, ge=1)
@@ -101,65 +85,12 @@ class Spec(Experiment):
     scenarios: dict[Name, Scenario] = Field(min_length=1)
     settings: dict[Name, Arguments] = Field(default_factory=dict)
 
-    def agent(self, label: str) -> lifelong.Agent:
-        """A new agent of the method that `label` stands for."""
-        own = dict(self.settings.get(label, {}))
-        name = str(own.pop("method", label))
-        if name not in AGENTS:
-            known = dict.fromkeys([*AGENTS, *self.settings.keys() - {label}])
-            raise InputError(f"unknown method {name!r}; {suggestion(name, known)}")
-        with blaming(f"settings of {label}"):
-            if "gamma" in own:
-                raise InputError("returns compare only under one gamma; use the top-level key")
-            shared = {key: getattr(self, key) for key in ("gamma", "n_known", "reward_range")}
-            return construct(self, AGENTS[name], shared | own)
-
-    def environments(self, name: str, seed: int) -> list[gymnasium.Env]:
-        """The tasks of a scenario. One that comes again is the same object."""
-        scenario = self.scenarios[name]
-        sequence = scenario.draw.sequence(seed) if scenario.draw else scenario.tasks or []
-        made: dict[str, gymnasium.Env] = {}
-        with blaming(f"scenarios.{name}"):
-            environment = scenario.environment or self.environment
-            if environment is None:
-                raise InputError("it needs an `environment`, here or at the top of the file")
-            for own in sequence:
-                if repr(own) not in made:
-                    made[repr(own)] = maker(self, environment, scenario.arguments | own)()
-        return [made[repr(own)] for own in sequence]
-
     def duration(self, name: str) -> tuple[int, int]:
         """A scenario's episodes per task, and its steps per episode."""
         scenario = self.scenarios[name]
         return scenario.episodes or self.episodes, scenario.steps or self.steps
 
-    def check(self) -> None:
-        # Unused tables count too: a misspelt one would leave its method at the defaults.
-        for label in [*self.methods, *self.settings]:
-            self.agent(label)
-        for name in self.scenarios:
-            tasks = dict.fromkeys(self.environments(name, seed=0))
-            with blaming(f"scenarios.{name}"):
-                for label in self.methods:
-                    self.agent(label).expect(*tasks)
-
-    def identity(self, method: str) -> dict[str, Any]:
-        shared = super().identity(method)
-        code = checksums([self.environment, *(one.environment for one in self.scenarios.values())])
-        return shared | {"settings": self.settings.get(method, {}), "code": code}
-
-    def started_methods(self, path: Path) -> list[str]:
-        return [name for name in self.methods if any(path.glob(f"cells/{cell_name(name, '*')}"))]
-
-    def run(self, folder: "RunFolder", pool: "Pool") -> None:
-        from shiftrl.experiments.lifelong_cells import Results, jobs
-
-        try:
-            folder.complete(jobs(self), pool)
-        finally:
-            Results.read(folder).write_csv()
-
-
-def cell_name(method: str | None, seed: int | str) -> str:
-    """The cell of a method's runs, or without one, of what is true of the seed's tasks."""
-    return f"tasks.{seed}" if method is None else f"agent.{folder_name(method)}.seed-{seed}"
+    @staticmethod
+    def cell_name(method: str | None, seed: int | str) -> str:
+        """Without a method, the cell of what is true of the seed's tasks."""
+        return f"tasks.{seed}" if method is None else f"agent.{folder_name(method)}.seed-{seed}"

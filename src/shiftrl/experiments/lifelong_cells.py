@@ -1,6 +1,7 @@
 """The work of a lifelong experiment, a cell per method and seed, and reading it back."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,13 +11,23 @@ import gymnasium
 import numpy as np
 
 from shiftrl import _storage, lifelong
-from shiftrl._csv import csv_text
 from shiftrl._errors import InputError
-from shiftrl._files import write_atomically
 from shiftrl._progress import track
+from shiftrl.experiments.building import blaming, construct, maker
 from shiftrl.experiments.folder import RunFolder
 from shiftrl.experiments.jobs import Job
-from shiftrl.experiments.lifelong import Spec, cell_name
+from shiftrl.experiments.lifelong import Spec
+from shiftrl.experiments.table import ResultsTable
+from shiftrl.experiments.text import suggestion
+
+AGENTS = {
+    "rmax": lifelong.RMax,
+    "safe-rmax": lifelong.SafeRMax,
+    "signed-rmax": lifelong.SignedRMax,
+    "lrmax": lifelong.LRMax,
+    "maxqinit": lifelong.MaxQInit,
+    "lrmaxqinit": lifelong.LRMaxQInit,
+}
 
 
 @_storage.stored("played")
@@ -44,42 +55,79 @@ class Truth:
     max_gain: float | None = None
 
 
+def agent(spec: Spec, label: str) -> lifelong.Agent:
+    """A new agent of the method that `label` stands for."""
+    own = dict(spec.settings.get(label, {}))
+    name = str(own.pop("method", label))
+    if name not in AGENTS:
+        known = dict.fromkeys([*AGENTS, *spec.settings.keys() - {label}])
+        raise InputError(f"unknown method {name!r}; {suggestion(name, known)}")
+    with blaming(f"settings of {label}"):
+        if "gamma" in own:
+            raise InputError("returns compare only under one gamma; use the top-level key")
+        shared = {key: getattr(spec, key) for key in ("gamma", "n_known", "reward_range")}
+        return construct(spec, AGENTS[name], shared | own)
+
+
+def environments(spec: Spec, name: str, seed: int) -> list[gymnasium.Env]:
+    """The tasks of a scenario. One that comes again is the same object."""
+    scenario = spec.scenarios[name]
+    sequence = scenario.draw.sequence(seed) if scenario.draw else scenario.tasks or []
+    made: dict[str, gymnasium.Env] = {}
+    with blaming(f"scenarios.{name}"):
+        environment = scenario.environment or spec.environment
+        if environment is None:
+            raise InputError("it needs an `environment`, here or at the top of the file")
+        for own in sequence:
+            if repr(own) not in made:
+                made[repr(own)] = maker(spec, environment, scenario.arguments | own)()
+    return [made[repr(own)] for own in sequence]
+
+
+def check(spec: Spec) -> None:
+    # Unused tables count too: a misspelt one would leave its method at the defaults.
+    for label in [*spec.methods, *spec.settings]:
+        agent(spec, label)
+    for name in spec.scenarios:
+        tasks = dict.fromkeys(environments(spec, name, seed=0))
+        with blaming(f"scenarios.{name}"):
+            for label in spec.methods:
+                agent(spec, label).expect(*tasks)
+
+
 def jobs(spec: Spec) -> dict[str, Job]:
     return {
-        cell_name(method, seed): partial(_fill_cell, spec, method, seed)
+        spec.cell_name(method, seed): partial(_fill_cell, spec, method, seed)
         for seed in range(spec.seeds)
         for method in (None, *spec.methods)
     }
 
 
 @dataclass(frozen=True)
-class Results:
+class Results(ResultsTable):
     """The finished cells: `truths[scenario][seed]` and `played[scenario][method][seed]`."""
 
-    folder: RunFolder
+    spec: Spec
     truths: dict[str, dict[int, Truth]]
     played: dict[str, dict[str, dict[int, Played]]]
 
     @classmethod
     def read(cls, folder: RunFolder) -> Self:
         spec = cast(Spec, folder.spec)
-        results = cls(
-            folder, {name: {} for name in spec.scenarios}, {name: {} for name in spec.scenarios}
-        )
+        truths, played = ({name: dict[Any, Any]() for name in spec.scenarios} for _ in range(2))
         for seed in range(spec.seeds):
-            if not folder.cell(cell_name(None, seed)).is_dir():
+            if not folder.cell(spec.cell_name(None, seed)).is_dir():
                 continue
-            for name, truth in _storage.load(folder.cell(cell_name(None, seed))).items():
-                results.truths[name][seed] = truth
+            for name, truth in _storage.load(folder.cell(spec.cell_name(None, seed))).items():
+                truths[name][seed] = truth
             for method in spec.methods:
-                if (cell := folder.cell(cell_name(method, seed))).is_dir():
-                    for name, played in _storage.load(cell).items():
-                        results.played[name].setdefault(method, {})[seed] = played
-        return results
+                if (cell := folder.cell(spec.cell_name(method, seed))).is_dir():
+                    for name, one in _storage.load(cell).items():
+                        played[name].setdefault(method, {})[seed] = one
+        return cls(folder, spec, truths, played)
 
-    @property
-    def spec(self) -> Spec:
-        return cast(Spec, self.folder.spec)
+    def seeds_done(self, method: str) -> int:
+        return len(next(iter(self.played.values())).get(method, ()))
 
     def returns(self, scenario: str, method: str) -> np.ndarray:
         """Discounted returns `[seed, task, episode]`."""
@@ -92,50 +140,43 @@ class Results:
         ]
         return None if any(one is None for one in optimal) else np.array(optimal)
 
-    def write_csv(self) -> None:
-        header = "method target budget seed return scenario task undiscounted optimal prior_refuted"
-        rows: list[list[Any]] = []
+    def rows(self) -> Iterator[dict[str, Any]]:
         for scenario, methods in self.played.items():
-            budget = math.prod(self.spec.duration(scenario))
             for method, seeds in methods.items():
                 for seed, played in seeds.items():
-                    optimal, refutation = (
-                        self.truths[scenario][seed].optimal_returns,
-                        played.refutation,
-                    )
-                    rows += [
-                        [
-                            *(
-                                method,
-                                f"{scenario} {task + 1}",
-                                budget,
-                                seed,
-                                mean,
-                                scenario,
-                                task + 1,
-                            ),
-                            played.mean_returns[task],
-                            "" if optimal is None else optimal[task],
-                            refutation is not None and refutation.task <= task,
-                        ]
-                        for task, mean in enumerate(played.discounted_returns.mean(axis=1))
-                    ]
-        if rows:
-            write_atomically(self.folder.path / "results.csv", csv_text([header.split(), *rows]))
+                    yield from self._task_rows(scenario, method, seed, played)
+
+    def _task_rows(
+        self, scenario: str, method: str, seed: int, played: Played
+    ) -> Iterator[dict[str, Any]]:
+        optimal, refutation = self.truths[scenario][seed].optimal_returns, played.refutation
+        for task, mean in enumerate(played.discounted_returns.mean(axis=1)):
+            yield {
+                "method": method,
+                "target": f"{scenario} {task + 1}",
+                "budget": math.prod(self.spec.duration(scenario)),
+                "seed": seed,
+                "return": mean,
+                "scenario": scenario,
+                "task": task + 1,
+                "undiscounted": played.mean_returns[task],
+                "optimal": "" if optimal is None else optimal[task],
+                "prior_refuted": refutation is not None and refutation.task <= task,
+            }
 
 
 def _fill_cell(spec: Spec, method: str | None, seed: int, draft: Path, checkpoints: Path) -> None:
     content: dict[str, Truth | Played] = {}
     for name in track(list(spec.scenarios), "scenarios"):
-        environments = spec.environments(name, seed)
-        tables, (episodes, steps) = _tables(environments), spec.duration(name)
+        envs = environments(spec, name, seed)
+        tables, (episodes, steps) = _tables(envs), spec.duration(name)
         # A table has no time limit, so apply the environment's own here, as stepping it would.
-        limits = (env.spec.max_episode_steps for env in environments if env.spec)
+        limits = (env.spec.max_episode_steps for env in envs if env.spec)
         steps = min([steps, *filter(None, limits)])
         if method is None:
-            content[name] = _truth(spec, environments[0], tables, steps)
+            content[name] = _truth(spec, envs[0], tables, steps)
         else:
-            result = lifelong.run(spec.agent(method), tables or environments, episodes, steps, seed)
+            result = lifelong.run(agent(spec, method), tables or envs, episodes, steps, seed)
             # Every agent starts its first task as RMax does.
             tightening = (result.initial_q[0] - result.initial_q[-1]).mean(axis=1)
             content[name] = Played(
@@ -144,7 +185,7 @@ def _fill_cell(spec: Spec, method: str | None, seed: int, draft: Path, checkpoin
                 tightening,
                 result.refutation,
             )
-        for env in set(environments):
+        for env in set(envs):
             env.close()
     _storage.save(content, draft)
 

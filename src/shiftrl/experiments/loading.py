@@ -3,18 +3,22 @@
 import os
 import tomllib
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from shiftrl._errors import InputError
+from shiftrl.experiments import lifelong, stream, transfer
 from shiftrl.experiments.spec import Experiment
 from shiftrl.experiments.text import suggestion
 
-KINDS = ("transfer", "lifelong", "stream")
-"""Each kind has a `Spec` in `shiftrl.experiments.KIND` and a `write` in `shiftrl.report.KIND`."""
+KINDS: dict[str, type[Experiment]] = {
+    "transfer": transfer.Spec,
+    "lifelong": lifelong.Spec,
+    "stream": stream.Spec,
+}
+"""Each has its work in `experiments/KIND_cells.py` and its sections in `report/KIND.py`."""
 
 PRESETS = {file.stem: file for file in Path(__file__).with_name("presets").glob("*.toml")}
 
@@ -56,11 +60,11 @@ def load(
 
 def parse(table: Mapping[str, Any], home: Path | None = None) -> Experiment:
     """Validate a spec. `home` is the folder of its file."""
-    kind = table.get("kind", KINDS[0])
-    if kind not in KINDS:
+    kind = table.get("kind", "transfer")
+    if str(kind) not in KINDS:
         raise InputError(f"unknown kind {kind!r}; {suggestion(str(kind), KINDS)}")
     try:
-        spec = import_module(f"shiftrl.experiments.{kind}").Spec(**{**table, "kind": kind})
+        spec = KINDS[kind](**{**table, "kind": kind})
     except ValidationError as error:
         raise InputError(describe(error)) from error
     spec._home = home

@@ -10,19 +10,15 @@ from typing import Any, final
 
 import numpy as np
 from jaxtyping import Float
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from shiftrl import _storage, methods
-from shiftrl._csv import csv_text
 from shiftrl._errors import InputError
-from shiftrl._files import write_atomically
 from shiftrl.experiments.folder import RunFolder
+from shiftrl.experiments.table import ResultsTable, read_record
 from shiftrl.experiments.text import folder_name
 from shiftrl.experiments.transfer import Spec
 from shiftrl.model.explanation import Explanation
-
-RECORD = "record.json"
-COLUMNS = "method,target,budget,seed,return,target_samples,source_samples,verdict"
 
 
 class Score(BaseModel):
@@ -61,13 +57,12 @@ class Record(BaseModel):
 
 @final
 @dataclass(frozen=True)
-class Results:
+class Results(ResultsTable):
     """The finished cells by their folders, in the order of the spec's methods, then of seeds.
 
     `records` are those at one `source_budget`, with the yardsticks that have none.
     """
 
-    folder: RunFolder
     spec: Spec
     every_record: dict[Path, Record]
     source_budget: int | None
@@ -81,7 +76,8 @@ class Results:
         spec = folder.spec
         if not isinstance(spec, Spec):
             raise InputError(f"{folder.path} holds a {spec.kind} run, not a transfer run")
-        records = {cell: _read(cell) for cell in sorted(folder.path.glob("cells/[!.]*/"))}
+        cells = sorted(folder.path.glob("cells/[!.]*/"))
+        records = {cell: read_record(cell, Record.model_validate_json) for cell in cells}
         ordered = {
             cell: record
             for method in spec.methods
@@ -160,21 +156,29 @@ class Results:
                     return methods.load(policy_path(cell, target, score.budget))
         raise InputError(f"{self.folder.path} holds no such policy for {target!r}")
 
-    def write_csv(self) -> None:
-        limited = bool(self.spec.source_budgets)
-        rows = [COLUMNS.split(",") + ["source_budget"] * limited]
-        for results in self.by_source_budget:
-            rows += [row + [results.source_budget] * limited for row in results._rows()]
-        if self.records:
-            write_atomically(self.folder.path / "results.csv", csv_text(rows))
+    def seeds_done(self, method: str) -> int:
+        parts = product(self.by_source_budget, self.spec.targets)
+        return min(len(one.scores(method, name, self.spec.main_budget)) for one, name in parts)
 
-    def _rows(self) -> Iterator[list[Any]]:
+    def rows(self) -> Iterator[dict[str, Any]]:
+        for each in self.by_source_budget:
+            limit = {"source_budget": each.source_budget} if self.spec.source_budgets else {}
+            yield from (row | limit for row in each._rows())
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
         for method, target, budget in product(self.methods, self.spec.targets, self.spec.budgets):
             drawn = {record.seed: record.source_samples for record in self.of(method)}
             for seed, score in self.scores(method, target, budget).items():
-                mean = float(f"{np.mean(score.returns):.10g}")
-                samples = score.target_samples, drawn[seed]
-                yield [method, target, budget, seed, mean, *samples, score.verdict]
+                yield {
+                    "method": method,
+                    "target": target,
+                    "budget": budget,
+                    "seed": seed,
+                    "return": float(f"{np.mean(score.returns):.10g}"),
+                    "target_samples": score.target_samples,
+                    "source_samples": drawn[seed],
+                    "verdict": score.verdict,
+                }
 
     def _cells(self, method: str | None) -> list[Path]:
         label = method or self.reference
@@ -184,10 +188,3 @@ class Results:
 def policy_path(cell: Path, target: str, budget: int | None) -> Path:
     name = folder_name(target)
     return cell / "policies" / (name if budget is None else f"{name}-budget-{budget}")
-
-
-def _read(cell: Path) -> Record:
-    try:
-        return Record.model_validate_json((cell / RECORD).read_bytes())
-    except (OSError, ValidationError) as error:
-        raise InputError(f"the cell {cell} is damaged; delete it and run again") from error

@@ -1,7 +1,9 @@
 """Running an experiment of any kind into its folder."""
 
 import os
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from shiftrl.experiments.folder import RunFolder
 from shiftrl.experiments.jobs import Pool
@@ -18,7 +20,16 @@ def run(
     If cells fail, the others are finished and stored before `CellsFailedError` is raised.
     """
     spec = experiment if isinstance(experiment, Experiment) else load(experiment)
-    spec.check()
+    cells = cells_of(spec)
+    cells.check(spec)
     with RunFolder.claim(Path(out), spec) as folder:
-        spec.run(folder, pool or LocalWorkers())
+        try:
+            folder.complete(cells.jobs(spec), pool or LocalWorkers())
+        finally:
+            cells.Results.read(folder).write_csv()
     return folder
+
+
+def cells_of(spec: Experiment) -> ModuleType:
+    """The module with the `check`, `jobs` and `Results` of a spec's kind. It may import JAX."""
+    return import_module(f"shiftrl.experiments.{spec.kind}_cells")

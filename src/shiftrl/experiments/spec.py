@@ -1,19 +1,16 @@
-"""What every kind of experiment file has in common."""
+"""What every kind of experiment file has in common. A spec is plain data."""
 
-from abc import abstractmethod
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
-from shiftrl.experiments.text import suggestion
-
-if TYPE_CHECKING:
-    from shiftrl.experiments.folder import RunFolder
-    from shiftrl.experiments.jobs import Pool
+from shiftrl.experiments.imports import checksums
+from shiftrl.experiments.text import folder_name, suggestion
 
 MAX_SEEDS = 1000
+MAX_EPISODES = 10_000
 
 Item = TypeVar("Item")
 
@@ -31,6 +28,7 @@ def _distinct(items: list[Item]) -> list[Item]:
     return items
 
 
+Arguments = dict[str, Any]
 Name = Annotated[str, AfterValidator(_visible)]
 Distinct = Annotated[list[Item], Field(min_length=1), AfterValidator(_distinct)]
 
@@ -54,6 +52,9 @@ class Section(BaseModel):
 class Experiment(Section):
     """A whole spec. Each kind subclasses it as `Spec`, in the module named after the kind."""
 
+    ordered: ClassVar[str]
+    """The table in which the order matters."""
+
     kind: str
     name: str = "experiment"
     description: str = ""
@@ -74,16 +75,20 @@ class Experiment(Section):
     def identity(self, method: str) -> dict[str, Any]:
         """All that the results of `method` depend on. A run that resumes them must match it."""
         free = {"name", "description", "seeds", "methods"}
-        return {key: value for key, value in self.resolved().items() if key not in free}
+        identity = {key: value for key, value in self.resolved().items() if key not in free}
+        if "settings" in identity:
+            identity["settings"] = {method: identity["settings"].get(method, {})}
+        return identity | {
+            f"the order of {self.ordered}": list(identity[self.ordered]),
+            "the checksum of module": checksums([identity, method]),
+        }
 
-    def started_methods(self, path: Path) -> list[str]:
-        """The methods that have work stored in the run folder `path`."""
-        started = any(path.glob("cells/*")) or (path / "results.csv").exists()
-        return self.methods if started else []
+    @staticmethod
+    def cell_name(method: str, seed: int | str) -> str:
+        """A cell's name begins with this."""
+        return f"{folder_name(method)}-seed-{seed}"
 
-    def check(self) -> None:
-        """Raise `InputError` for whatever can be found wrong before any work starts."""
 
-    @abstractmethod
-    def run(self, folder: "RunFolder", pool: "Pool") -> None:
-        """Compute what `folder` lacks, and write its results.csv."""
+def evaluation_seed(seed: int) -> int:
+    """Far from any that a method draws from."""
+    return 1_000_000 * (seed + 1)

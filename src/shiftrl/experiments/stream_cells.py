@@ -1,6 +1,7 @@
 """One method's life in a stream of tasks, and what it stores."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -8,29 +9,32 @@ from pathlib import Path
 from typing import Any, final
 
 import gymnasium
-from pydantic import BaseModel, TypeAdapter, ValidationError
+import numpy as np
+from jaxtyping import Float
+from pydantic import BaseModel, TypeAdapter
 
 from shiftrl import _storage
-from shiftrl._csv import csv_text
 from shiftrl._errors import InputError
 from shiftrl._files import write_atomically
 from shiftrl._progress import track
 from shiftrl.control.evaluation import evaluate
-from shiftrl.data.domain import SimulatedDomain, simulated
+from shiftrl.data.domain import SimulatedDomain
 from shiftrl.experiments import building
-from shiftrl.experiments.cell import EVALUATION_SEEDS
 from shiftrl.experiments.folder import RunFolder
+from shiftrl.experiments.spec import evaluation_seed
+from shiftrl.experiments.stream import Spec
+from shiftrl.experiments.table import RECORD, ResultsTable, read_record
 from shiftrl.experiments.text import suggestion
-from shiftrl.experiments.transfer import cell_name
 from shiftrl.methods.continual import LifelongAdaRL
 from shiftrl.methods.retraining import Retraining
 
-RECORD = "record.json"
 METHODS: dict[str, Any] = {
     "adarl": LifelongAdaRL,
     "scratch": Retraining,
     "fine-tune": partial(Retraining, fine_tune=True),
 }
+
+BySeed = Float[np.ndarray, "seeds tasks"]
 
 
 class Visit(BaseModel):
@@ -138,43 +142,70 @@ class Life:
         )
 
     def _score(self, policy: Any, name: str) -> float:
-        seed = EVALUATION_SEEDS * (self.seed + 1)
-        return evaluate(policy, self.tasks[name], self.episodes, seed).mean
+        return evaluate(policy, self.tasks[name], self.episodes, evaluation_seed(self.seed)).mean
 
 
-def check(spec: Any) -> None:
+def check(spec: Spec) -> None:
     for label in spec.methods:
         if label not in METHODS:
             raise InputError(f"unknown method {label!r}; {suggestion(label, METHODS)}")
     if spec.steps < LifelongAdaRL.first_samples:
         raise InputError(f"steps: a task must last at least {LifelongAdaRL.first_samples:,}")
-    domains = {}
-    for name, make in building.environments(spec, "tasks").items():
-        with building.blaming(f"tasks.{name}"):
-            domains[name] = SimulatedDomain(make)
-    simulated(domains)
+    building.domains(spec, "tasks")
 
 
-def jobs(spec: Any) -> dict[str, Life]:
+def jobs(spec: Spec) -> dict[str, Life]:
     tasks = building.environments(spec, "tasks")
     return {
-        cell_name(label, seed): Life(label, seed, tasks, spec.steps, spec.episodes)
+        spec.cell_name(label, seed): Life(label, seed, tasks, spec.steps, spec.episodes)
         for seed, label in product(range(spec.seeds), spec.methods)
     }
 
 
-def read(folder: RunFolder) -> list[list[Visit]]:
-    """The finished lives, in the order of the spec's methods and then of seeds."""
-    lives = []
-    for label, seed in product(folder.spec.methods, range(folder.spec.seeds)):
-        if (cell := folder.cell(cell_name(label, seed))).is_dir():
-            try:
-                lives.append(_VISITS.validate_json((cell / RECORD).read_bytes()))
-            except (OSError, ValidationError) as error:
-                raise InputError(f"the cell {cell} is damaged; delete it and run again") from error
-    return lives
+@final
+@dataclass(frozen=True)
+class Results(ResultsTable):
+    """The finished lives, in the order of the spec's methods and then of seeds.
 
+    A task's way runs from random actions to the best that any method learned at that seed.
+    """
 
-def write_csv(folder: RunFolder) -> None:
-    if rows := [list(visit.model_dump().values()) for life in read(folder) for visit in life]:
-        write_atomically(folder.path / "results.csv", csv_text([list(Visit.model_fields), *rows]))
+    lives: list[list[Visit]]
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "Results":
+        spec = folder.spec
+        names = (spec.cell_name(*pair) for pair in product(spec.methods, range(spec.seeds)))
+        cells = filter(Path.is_dir, map(folder.cell, names))
+        return cls(folder, [read_record(cell, _VISITS.validate_json) for cell in cells])
+
+    def seeds_done(self, method: str) -> int:
+        return len(self.of(method, "seed"))
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        return (visit.model_dump() for life in self.lives for visit in life)
+
+    @property
+    def methods(self) -> list[str]:
+        return list(dict.fromkeys(life[0].method for life in self.lives))
+
+    def of(self, method: str, column: str) -> BySeed:
+        own = (life for life in self.lives if life[0].method == method)
+        return np.array([[getattr(visit, column) for visit in life] for life in own])
+
+    def best(self, method: str) -> BySeed:
+        def at(seed: int) -> np.ndarray:
+            alike = (life for life in self.lives if life[0].seed == seed)
+            return np.max([[visit.learned for visit in life] for life in alike], axis=0)
+
+        return np.array([at(seed) for seed in self.of(method, "seed")[:, 0]])
+
+    def share(self, method: str, column: str) -> BySeed:
+        random = self.of(method, "random")
+        return (self.of(method, column) - random) / (self.best(method) - random).clip(1e-9)
+
+    def regret(self, method: str) -> BySeed:
+        """What learning lost against the best, and then the learned policy for the steps left."""
+        episodes, lifetime = self.of(method, "episodes"), self.of(method, "lifetime")
+        earned = self.of(method, "earned") + (lifetime - episodes) * self.of(method, "learned")
+        return lifetime * self.best(method) - earned

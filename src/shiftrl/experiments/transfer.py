@@ -1,20 +1,13 @@
 """Transfer experiments: fit on sources, adapt to targets, and score the adapted policies."""
 
-from pathlib import Path
 from typing import Annotated, Any, final
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator
 
-from shiftrl.experiments.folder import RunFolder
-from shiftrl.experiments.imports import checksums
-from shiftrl.experiments.jobs import Pool
-from shiftrl.experiments.spec import Distinct, Experiment, Name
-from shiftrl.experiments.text import folder_name
+from shiftrl.experiments.spec import MAX_EPISODES, Arguments, Distinct, Experiment, Name
 
 USUAL_BUDGET = 50
-MAX_EPISODES = 10_000
 
-Arguments = dict[str, Any]
 Component = Annotated[
     Arguments, BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
 ]
@@ -23,6 +16,8 @@ Component = Annotated[
 @final
 class Spec(Experiment):
     """`arguments` go to every domain, and `steps`, `learner` and `perception` to every method."""
+
+    ordered = "sources"
 
     methods: Distinct[Name] = Field(default=["adarl", "adarl-no-masks", "oracle", "pooled"])
     environment: str
@@ -61,37 +56,6 @@ class Spec(Experiment):
         return str(self.settings.get(label, {}).get("method", label))
 
     def identity(self, method: str) -> dict[str, Any]:
-        identity = super().identity(method) | {"settings": {method: self.settings.get(method, {})}}
-        if identity.pop("source_budgets", None):  # Each has its own cells, so more can be added.
-            identity["source_budgets"] = "given"
-        return identity | {
-            "the order of sources": list(self.sources),
-            "the checksum of module": checksums([identity, method]),
-        }
-
-    def started_methods(self, path: Path) -> list[str]:
-        # A method whose every cell failed has stored nothing, so it may be mended or dropped.
-        stored = [*path.glob("cells/*"), *path.glob("checkpoints/*")]
-        return [
-            method
-            for method in self.methods
-            if any(cell.name.startswith(cell_name(method, "")) for cell in stored)
-        ]
-
-    def check(self) -> None:
-        from shiftrl.experiments import sweep  # Reading a spec or a finished run needs no JAX.
-
-        sweep.check(self)
-
-    def run(self, folder: RunFolder, pool: Pool) -> None:
-        from shiftrl.experiments import sweep
-
-        sweep.run(self, folder, pool)
-
-
-def cell_name(
-    method: str, seed: int | str, target: str | None = None, samples: int | None = None
-) -> str:
-    name = f"{folder_name(method)}-seed-{seed}"
-    name = name if target is None else f"{name}-{folder_name(target)}"
-    return name if samples is None else f"{name}-samples-{samples}"
+        identity = super().identity(method)
+        # Each source budget has its own cells, so more can be added.
+        return identity | ({"source_budgets": "given"} if self.source_budgets else {})

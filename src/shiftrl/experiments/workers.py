@@ -21,15 +21,7 @@ import cloudpickle
 
 from shiftrl._errors import InputError
 from shiftrl._progress import listening
-from shiftrl.experiments.jobs import (
-    Event,
-    Failed,
-    Finished,
-    Progress,
-    Task,
-    available_cores,
-    prepare_worker,
-)
+from shiftrl.experiments.jobs import Event, Failed, Finished, Progress, Task, prepare_worker
 
 _SERVE = "from shiftrl.experiments.workers import serve; serve()"
 
@@ -112,9 +104,18 @@ class _Worker:
         self._events.put((self, event))
 
 
+def available_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
 def serve() -> None:
     """Run the tasks that arrive on standard input, and end as soon as the runner does."""
-    prepare_worker([int(core) for core in sys.argv[1:]])
+    cores = [int(core) for core in sys.argv[1:]]
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, cores)
+    prepare_worker(len(cores))
     # The pipes move aside, so that an environment which prints or reads cannot disturb them.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

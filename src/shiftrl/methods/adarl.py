@@ -8,7 +8,7 @@ from typing import ClassVar, final
 import numpy as np
 from jaxtyping import PyTree
 
-from shiftrl._compilation import single_precision
+from shiftrl._compilation import entry_point
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
 from shiftrl.control.checkpoints import Journal, remembered
@@ -146,7 +146,7 @@ class AdaRL(Method):
             )
         )
 
-    @single_precision
+    @entry_point
     def adapt(self, target: DomainLike | None = None, *, practice: bool = True) -> AdaptedPolicy:
         """Estimate the target's change factors from its log, or from 50 random steps in it.
 
@@ -254,7 +254,7 @@ class AdaRL(Method):
             source=policy if moving else None,
         )
 
-    @single_precision
+    @entry_point
     def extend(
         self,
         name: str,
@@ -281,7 +281,7 @@ class AdaRL(Method):
             factors = self.train_in(domain, steps)
         return self.adapted_to(self.remembered[name], factors).seeing(domain.observation_shape)
 
-    @single_precision
+    @entry_point
     def train_in(self, domain: SimulatedDomain, steps: int | None = None) -> PyTree:
         """The work of `extend`. In the source that was added last, it trains that policy further.
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, PyTree
 
 from shiftrl import _storage
-from shiftrl._compilation import single_precision
+from shiftrl._compilation import entry_point
 from shiftrl._errors import InputError
 from shiftrl.control.evaluation import evaluate
 from shiftrl.data.domain import DomainLike, SimulatedDomain, as_domain, simulated
@@ -67,7 +67,7 @@ class LifelongAdaRL:
     tasks: list[Task] = field(default_factory=list, init=False, repr=False)
     places: list[np.ndarray] = field(default_factory=list, init=False, repr=False)
 
-    @single_precision
+    @entry_point
     def learn(self, name: str, task: DomainLike) -> AdaptedPolicy:
         """Meet `task`, a function that makes its environment. An error changes nothing."""
         domain = as_domain(task)
@@ -102,7 +102,7 @@ class LifelongAdaRL:
         self.agent, self.tasks, self.places = agent, tasks, places
         return self.policy(name)
 
-    @single_precision
+    @entry_point
     def policy(self, name: str) -> AdaptedPolicy:
         """The policy of a finished task. Later tasks never change what it does."""
         task = next((each for each in self.tasks if each.name == name), None)
@@ -110,7 +110,7 @@ class LifelongAdaRL:
             raise InputError(f"no task is named {name!r}")
         return self.agent.adapted_to(*task.probe, using=task.policy)
 
-    @single_precision
+    @entry_point
     def adapt(self, target: DomainLike) -> AdaptedPolicy:
         """A policy for `target` from its log or 50 random steps, with no training and no check."""
         if self.agent is None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from shiftrl import _storage
-from shiftrl._compilation import single_precision
+from shiftrl._compilation import entry_point
 from shiftrl._errors import DivergedError, InputError
 from shiftrl._progress import shown_on_terminal
 from shiftrl.control import checkpoints
@@ -56,7 +56,7 @@ class Method(ABC):
     def fitted(self) -> bool:
         return hasattr(self, "interface")
 
-    @single_precision
+    @entry_point
     def fit(
         self,
         sources: Mapping[str, DomainLike],
@@ -97,7 +97,7 @@ class Method(ABC):
             self.curve = None  # No checkpoint was tested.
         return self
 
-    @single_precision
+    @entry_point
     def adapt(self, target: DomainLike) -> Policy:
         """A policy for a new domain, given its log or a function that makes its environment."""
         domain = self._as_target(target)

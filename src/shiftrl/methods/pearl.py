@@ -15,7 +15,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
-from shiftrl._compilation import single_precision
+from shiftrl._compilation import entry_point
 from shiftrl._storage import stored
 from shiftrl.control.learner import Learner, LearnerState, adam_step, anneal, start_adam
 from shiftrl.control.networks import MLP, Network, QNetwork
@@ -281,7 +281,7 @@ class PEARL(Method):
         self.actor, self.encoder = best.weights.actor, best.weights.encoder
         self.curve = trained.curve
 
-    @single_precision
+    @entry_point
     def infer(self, data: Trajectories) -> Gaussian:
         """The posterior over the code of the domain that `data` came from."""
         return self._belief([self._encode(data, self.preprocessor.context(data))])

@@ -6,7 +6,7 @@ from typing import final
 import jax
 import numpy as np
 
-from shiftrl._compilation import single_precision
+from shiftrl._compilation import entry_point
 from shiftrl._storage import stored
 from shiftrl.control.learner import Learner, RewardScale
 from shiftrl.control.policy import PlainPolicy
@@ -31,7 +31,7 @@ class Retraining:
     learner: Learner | None = field(default=None, init=False, repr=False)
     reward_scale: RewardScale = field(default_factory=RewardScale, init=False, repr=False)
 
-    @single_precision
+    @entry_point
     def learn(self, name: str, task: DomainLike) -> PlainPolicy:
         domains = simulated({name: as_domain(task)})
         budget = Budget.of(self.samples, domains)

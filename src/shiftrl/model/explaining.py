@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from shiftrl._compilation import single_precision
+from shiftrl._compilation import entry_point
 from shiftrl._errors import InputError
 from shiftrl._progress import shown_on_terminal
 from shiftrl.data.domain import check_domain_count
@@ -30,7 +30,7 @@ PIECES = 4
 """A single log is cut into so many domains, so that a change within it does not blur the graph."""
 
 
-@single_precision
+@entry_point
 def explain(
     data: Mapping[str, Trajectories] | Trajectories | Source,
     seed: int = 0,

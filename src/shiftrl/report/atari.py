@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from shiftrl._compilation import single_precision
+from shiftrl._compilation import entry_point
 from shiftrl.data.collection import collect
 from shiftrl.experiments import building
 from shiftrl.experiments.results import Results
@@ -31,7 +31,7 @@ class _Example(NamedTuple):
     sprites: np.ndarray
 
 
-@single_precision
+@entry_point
 def add_sections(page: Page, results: Results) -> None:
     """Show what AdaRL's first seed made of every domain, if it sees through the sprite encoder."""
     if results.named("adarl") is None:

@@ -32,22 +32,6 @@ def how_adaptation_did(results: Results) -> list[str]:
     ]
 
 
-def what_is_missing(results: Results) -> list[str]:
-    spec = results.spec
-    lines = [f"{cell} failed: {cause}" for cell, cause in results.folder.failures().items()]
-    short = [
-        method
-        for method in spec.methods
-        for target in spec.targets
-        for each in results.by_source_budget
-        if len(each.scores(method, target, spec.main_budget)) < spec.seeds
-    ]
-    if short:
-        names = listed(dict.fromkeys(short))
-        lines.append(f"Results are missing for {names}. Run the same command again to add them.")
-    return lines
-
-
 def _score(results: Results, target: str, budget: int) -> str:
     method, scale = results.reference, scale_of(results)
     sample = results.sample(method, target, budget)

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shiftrl._errors import InputError
-from shiftrl.experiments.folder import RunFolder
+from shiftrl.experiments import lifelong_cells
 from shiftrl.experiments.lifelong_cells import Results
 from shiftrl.experiments.text import counted, folder_name, listed
 from shiftrl.report import lifelong_figures as figures
@@ -40,33 +39,21 @@ class Prior(NamedTuple):
         return sum(needed <= self.stated + 1e-9 for needed in self.needed)
 
 
-def write(folder: RunFolder) -> list[str]:
-    results = Results.read(folder)
-    spec = results.spec
-    if not any(results.played.values()):
-        raise InputError(f"{folder.path} has no finished cells to report on yet")
-    design = f"{counted(spec.seeds, 'seed')}, γ = {spec.gamma:g}"
-    page = Page(spec.name, " · ".join(filter(None, [spec.description, design])))
+def design(results: Results) -> str:
+    return f"γ = {results.spec.gamma:g}"
 
-    opening = {
-        "This run is not complete": _what_is_missing(results),
-        "How the agents did": [_finding(results, scenario) for scenario in spec.scenarios],
-        "Were the priors true?": [
-            sentence for scenario in spec.scenarios for sentence in _verdicts(results, scenario)
-        ],
+
+def opening(results: Results) -> dict[str, list[str]]:
+    names = results.spec.scenarios
+    return {
+        "How the agents did": [_finding(results, name) for name in names],
+        "Were the priors true?": [line for name in names for line in _verdicts(results, name)],
     }
-    for title, sentences in opening.items():
-        if sentences:
-            page.summary(sentences, title)
-    for scenario in spec.scenarios:
-        _add_scenario(page, results, scenario)
-    page.heading("Protocol")
-    page.listing("The experiment, with its defaults", folder.spec_text())
-    page.listing("Versions", "\n".join(f"{name} {one}" for name, one in folder.versions.items()))
 
-    results.write_csv()
-    page.write(folder.path / "report.html")
-    return [sentence for sentences in opening.values() for sentence in sentences]
+
+def add_sections(page: Page, results: Results) -> None:
+    for scenario in results.spec.scenarios:
+        _add_scenario(page, results, scenario)
 
 
 def _add_scenario(page: Page, results: Results, scenario: str) -> None:
@@ -172,7 +159,7 @@ def _finding(results: Results, scenario: str) -> str:
 def _priors(results: Results, scenario: str) -> list[Prior]:
     priors = []
     for method, seeds in results.played[scenario].items():
-        agent = results.spec.agent(method)
+        agent = lifelong_cells.agent(results.spec, method)
         dropped = sum(played.refutation is not None for played in seeds.values())
         for name in PRIORS:
             if (stated := getattr(agent, name, None)) is not None:
@@ -217,12 +204,3 @@ def _verdict(prior: Prior) -> str:
     if prior.held in (0, prior.seeds):
         return f"{prior.stated:g} was {'true' if prior.held else 'false'}"
     return f"{prior.stated:g} was false in {prior.seeds - prior.held} of {prior.seeds} seeds"
-
-
-def _what_is_missing(results: Results) -> list[str]:
-    spec, played = results.spec, next(iter(results.played.values()))
-    return [
-        f"{method} has {len(played.get(method, ()))} of {counted(spec.seeds, 'seed')}."
-        for method in spec.methods
-        if len(played.get(method, ())) < spec.seeds
-    ]

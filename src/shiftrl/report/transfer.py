@@ -5,8 +5,6 @@ from importlib import import_module
 
 import numpy as np
 
-from shiftrl._errors import InputError
-from shiftrl.experiments.folder import RunFolder
 from shiftrl.experiments.results import Results
 from shiftrl.experiments.statistics import MIN_PAIRS
 from shiftrl.experiments.text import counted
@@ -19,24 +17,19 @@ IMAGE_SECTIONS: tuple[str, ...] = ("atari", "vision")
 """Modules of this package whose `add_sections(page, results)` show what was seen in images."""
 
 
-def write(folder: RunFolder) -> list[str]:
-    results = Results.read(folder)
-    if not results.records:
-        raise InputError(f"{folder.path} has no finished cells to report on yet")
+def design(results: Results) -> str:
     spec = results.spec
-    sizes = {"source": len(spec.sources), "target": len(spec.targets), "seed": spec.seeds}
-    design = ", ".join(counted(count, noun) for noun, count in sizes.items())
-    page = Page(spec.name, " · ".join(filter(None, [spec.description, design])))
+    return f"{counted(len(spec.sources), 'source')}, {counted(len(spec.targets), 'target')}"
 
-    opening = {
-        "This run is not complete": findings.what_is_missing(results),
+
+def opening(results: Results) -> dict[str, list[str]]:
+    return {
         "What changed": findings.what_changed(results),
         "How adaptation did": findings.how_adaptation_did(results),
     }
-    for title, sentences in opening.items():
-        if sentences:
-            page.summary(sentences, title)
 
+
+def add_sections(page: Page, results: Results) -> None:
     if explanations := results.explanations():
         add_explanation(page, explanations[0], _estimates(results))
     _add_verdicts(page, results)
@@ -51,11 +44,7 @@ def write(folder: RunFolder) -> list[str]:
             "With several seeds, the line is their mean and the band is their range.",
         )
     _add_returns(page, results)
-    _add_protocol(page, results)
-
-    results.write_csv()
-    page.write(folder.path / "report.html")
-    return [sentence for sentences in opening.values() for sentence in sentences]
+    _add_costs(page, results)
 
 
 def _estimates(results: Results) -> dict[str, Estimate]:
@@ -145,14 +134,11 @@ def _add_returns(page: Page, results: Results) -> None:
         table.export(results.folder.path / "tables", "source-budgets")
 
 
-def _add_protocol(page: Page, results: Results) -> None:
-    page.heading("How it was run")
+def _add_costs(page: Page, results: Results) -> None:
+    page.heading("What it cost")
     page.table(
         returns.cost_table(results),
         "Samples are counted by the runner, and include exploration and the tests of checkpoints. "
         "Times are medians and include compilation. Every policy was scored on the same "
         f"{counted(results.spec.episodes, 'episode')} for its seed, which no method saw.",
     )
-    page.listing("The resolved spec", results.folder.spec_text())
-    versions = (f"{package} {version}" for package, version in results.folder.versions.items())
-    page.listing("Package versions", "\n".join(versions))

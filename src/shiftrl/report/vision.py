@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from shiftrl._compilation import single_precision
+from shiftrl._compilation import entry_point
 from shiftrl.data.collection import collect
 from shiftrl.experiments import building
 from shiftrl.experiments.results import Results
@@ -30,7 +30,7 @@ _ANIMATION_STEPS = 200
 _ANIMATION_SIDE = 256
 
 
-@single_precision
+@entry_point
 def add_sections(page: Page, results: Results) -> None:
     """Show AdaRL's first seed in the first target."""
     if results.named("adarl") is None:

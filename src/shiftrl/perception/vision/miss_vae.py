@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
-from shiftrl._compilation import single_precision
+from shiftrl._compilation import entry_point
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
 from shiftrl.control.sensors import Reframe, sensed
@@ -88,7 +88,7 @@ class MiSSVAE:
             if not isinstance(value, int) or not least <= value <= most:
                 raise InputError(f"{name} must be an integer from {least} to {most}, got {value!r}")
 
-    @single_precision
+    @entry_point
     def fit(self, data: Mapping[str, Trajectories], seed: int) -> Sight:
         """Find an encoder, then train it with the posterior, the prior and theta.
 

@@ -1,12 +1,12 @@
-"""One cell of a transfer experiment: a method at one seed, from fitting to scoring."""
+"""The work of a transfer experiment. A cell is a method at one seed, from fitting to scoring."""
 
+import inspect
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any, final
 
-import gymnasium
 import numpy as np
 
 from shiftrl import _storage
@@ -15,13 +15,21 @@ from shiftrl._files import write_atomically
 from shiftrl._progress import track
 from shiftrl.control.checkpoints import Journal
 from shiftrl.control.evaluation import evaluate
-from shiftrl.data.domain import SimulatedDomain
+from shiftrl.data.domain import SimulatedDomain, check_domain_count
 from shiftrl.data.spaces import Vectors
-from shiftrl.experiments.results import RECORD, Curve, Record, Score, policy_path
+from shiftrl.experiments.building import Make, blaming, construct, domains, environments
+from shiftrl.experiments.imports import resolve
+from shiftrl.experiments.results import Curve, Record, Score, policy_path
+from shiftrl.experiments.results import Results as Results
+from shiftrl.experiments.spec import Arguments, evaluation_seed
+from shiftrl.experiments.table import RECORD
+from shiftrl.experiments.text import folder_name, suggestion
+from shiftrl.experiments.transfer import Spec
+from shiftrl.methods import METHODS
+from shiftrl.methods.budget import Budget
 from shiftrl.model.explanation import Explanation
 
-EVALUATION_SEEDS = 1_000_000
-"""Seed n is scored from (n + 1) times this, far from any seed that a method draws from."""
+SHARED_SETTINGS = ("steps", "learner", "perception")
 
 
 @final
@@ -32,8 +40,8 @@ class Cell:
     label: str
     seed: int
     method: Any
-    sources: dict[str, Callable[[], gymnasium.Env]]
-    targets: dict[str, Callable[[], gymnasium.Env]]
+    sources: dict[str, Make]
+    targets: dict[str, Make]
     budgets: list[int]
     episodes: int
     source_budget: int | None = None
@@ -82,7 +90,7 @@ class Cell:
         _save(policy, policy_path(draft, target, budget))
 
         test = SimulatedDomain(self.targets[target], name=target)
-        returns = evaluate(policy, test, self.episodes, EVALUATION_SEEDS * (self.seed + 1)).returns
+        returns = evaluate(policy, test, self.episodes, evaluation_seed(self.seed)).returns
         if not np.isfinite(returns).all():
             raise InputError(f"the returns in {target!r} are NaN or infinite")
         findings = (
@@ -101,6 +109,61 @@ class Cell:
             adapt_seconds=adapt_seconds,
             **{key: _plain(getattr(policy, key, None)) for key in findings},
         )
+
+
+def check(spec: Spec) -> None:
+    for label in [*spec.methods, *spec.settings]:
+        build_method(spec, label, seed=0)
+    check_domain_count(spec.sources)
+    sources = list(domains(spec, "sources", "targets").items())[: len(spec.sources)]
+    with blaming("source_budgets"):
+        Budget.of(min(spec.source_budgets or [], default=None), dict(sources))
+
+
+def jobs(spec: Spec) -> dict[str, Cell]:
+    sources, targets = environments(spec, "sources"), environments(spec, "targets")
+    cells = {}
+    for seed, label in product(range(spec.seeds), spec.methods):
+        stem, method = spec.cell_name(label, seed), build_method(spec, label, seed)
+        cell = Cell(label, seed, method, sources, targets, spec.budgets, spec.episodes)
+        if trains_on_target(method):  # Each target is a whole training, and so a cell.
+            for name, make in targets.items():
+                cells[f"{stem}-{folder_name(name)}"] = replace(cell, targets={name: make})
+        elif spec.source_budgets:
+            for count in spec.source_budgets:
+                held = build_method(spec, label, seed, count)
+                cells[f"{stem}-samples-{count}"] = replace(cell, method=held, source_budget=count)
+        else:
+            cells[stem] = cell
+    return cells
+
+
+def build_method(spec: Spec, label: str, seed: int, samples: int | None = None) -> Any:
+    """The method that `label` stands for, with its settings, not yet fitted."""
+    name = spec.method_of(label)
+    fixed: Arguments = {}
+    if name in METHODS:
+        reference, fixed = METHODS[name]
+        cls = resolve(f"shiftrl.methods.{reference}", [])
+    elif ":" in name:
+        cls = resolve(name, spec.module_folders)
+    else:
+        known = suggestion(name, dict.fromkeys([*METHODS, *spec.settings.keys() - {label}]))
+        raise InputError(f"unknown method {name!r}; {known}")
+    if not (hasattr(cls, "fit") and hasattr(cls, "adapt")):
+        raise InputError(f"{name} is not a method: it needs `fit` and `adapt`")
+
+    own = {key: value for key, value in spec.settings.get(label, {}).items() if key != "method"}
+    shared = {key: getattr(spec, key) for key in SHARED_SETTINGS}
+    shared |= {"seed": seed, "samples": samples}
+    takes = inspect.signature(cls).parameters
+    shared = {key: value for key, value in shared.items() if key in takes and value is not None}
+    with blaming(f"settings of {label}"):
+        if "seed" in own:
+            raise InputError("the runner sets the seed; use the top-level key `seeds`")
+        if "samples" in own and spec.source_budgets:
+            raise InputError("`source_budgets` sets the samples of every method")
+        return construct(spec, cls, shared | fixed | own)
 
 
 def trains_on_target(method: Any) -> bool:
