@@ -34,7 +34,7 @@ TRUE_NAMES = {
 }
 
 
-def probe(sight, domains, steps=600):
+def probe(estimator, domains, steps=600):
     """R² for each true state, of a line fitted on some episodes and scored on others."""
     halves = []
     for seed in (1001, 1002):
@@ -43,7 +43,7 @@ def probe(sight, domains, steps=600):
             frames = shiftrl.collect(cartpole_pixels.make(**arguments), steps, seed)
             physics = {key: arguments[key] for key in PHYSICS if key in arguments}
             truth = shiftrl.collect(cartpole.make(**physics), steps, seed)
-            states.append(sight.states(frames, sight.calibrate(frames[:50])).observations)
+            states.append(estimator.states(frames, estimator.calibrate(frames[:50])).observations)
             truths.append(truth.observations[~truth.episode_starts])
         inputs = np.concatenate(states)
         halves.append((np.column_stack([inputs, np.ones(len(inputs))]), np.concatenate(truths)))
@@ -61,7 +61,7 @@ def rank_correlation(factors, values, sources):
 
 def audit(agent, record, spec):
     domains = [spec.arguments | own for own in (spec.sources | spec.targets).values()]
-    sight, found = agent.policies[-1].extractor.perception, agent.explanation
+    estimator, found = agent.policies[-1].extractor.perception, agent.explanation
     factors = [found.change_factors[name] for name in spec.sources]
     factors += [score.change_factors for score in record.scores]
     varied = [key for key in domains[0] if len({domain[key] for domain in domains}) > 1]
@@ -70,7 +70,7 @@ def audit(agent, record, spec):
         values = np.array([domain[key] for domain in domains])
         if key == "noise":
             logs = [shiftrl.collect(cartpole_pixels.make(**domain), 50) for domain in domains]
-            seen = [float(sight.calibrate(log).appearance.noise) for log in logs]
+            seen = [float(estimator.calibrate(log).appearance.noise) for log in logs]
         else:
             seen = np.array(factors)[:, : len(varied)]
         # The push accelerates the cart by the inverse of its mass.
@@ -81,11 +81,11 @@ def audit(agent, record, spec):
     edges = {(cause, effect) for cause, effect in edges if cause != effect}
     sources = domains[: len(spec.sources)]
     print(f"seed {record.seed}: fit in {record.fit_seconds:.0f} s")
-    print("  probe R² for", cartpole.STATE_NAMES, probe(sight, sources).round(3))
+    print("  probe R² for", cartpole.STATE_NAMES, probe(estimator, sources).round(3))
     print("  rank correlation", ranks, "of", len(factors[0]), "change factors")
     print("  changed", sorted(found.changed), "minimal", sorted(found.minimal_states))
     print("  missed", sorted(TRUE_EDGES - edges), "extra", sorted(edges - TRUE_EDGES))
-    print("  state to observation", sorted(sight.observation_edges))
+    print("  state to observation", sorted(estimator.observation_edges))
 
 
 def main():

@@ -17,7 +17,8 @@ from pixels import probe, rank_correlation
 import shiftrl
 from shiftrl import _progress
 from shiftrl.envs import cartpole_pixels
-from shiftrl.perception.vision import MiSSVAE, objective
+from shiftrl.perception import objective
+from shiftrl.perception.miss_vae import MiSSVAE
 
 SOURCES, TARGETS = (5, 10, 20, 30, 40), (15, 55)
 BATCH = objective.WINDOWS * objective.WINDOW
@@ -25,15 +26,15 @@ BATCH = objective.WINDOWS * objective.WINDOW
 
 def timed_fit(settings, data, seed):
     """The fit, and its frames per CPU second from the second burst of updates to the last."""
-    marks = []
+    pixels = []
 
     def note(stage, done, total):
-        marks.append((done / total * settings.updates * BATCH, time.process_time()))
+        pixels.append((done / total * settings.updates * BATCH, time.process_time()))
 
     with _progress.listening(note):
-        sight = settings.fit(data, seed)
-    frames, seconds = np.subtract(marks[-1], marks[1])
-    return sight, frames / seconds
+        estimator = settings.fit(data, seed)
+    frames, seconds = np.subtract(pixels[-1], pixels[1])
+    return estimator, frames / seconds
 
 
 def torch_speed(frames, updates=12):
@@ -83,12 +84,14 @@ def main():
     logs = [log[:900] for log in data.values()] + [play(gravity, 50) for gravity in TARGETS]
     domains = [{"gravity": gravity, "size": options.size} for gravity in SOURCES]
     for encoder, posterior in itertools.product(options.encoders, options.posteriors):
-        sight, speed = timed_fit(MiSSVAE(encoder=encoder, posterior=posterior), data, options.seed)
-        factors = [sight.dynamics_factors(log, sight.calibrate(log)) for log in logs]
+        estimator, speed = timed_fit(
+            MiSSVAE(encoder=encoder, posterior=posterior), data, options.seed
+        )
+        factors = [estimator.dynamics_factors(log, estimator.calibrate(log)) for log in logs]
         rank = rank_correlation(np.array(factors), SOURCES + TARGETS, len(SOURCES))
         print(
-            f"{encoder:8} {posterior:10} {len(sight.names):2} states, "
-            f"probe R² {probe(sight, domains).round(3)}, rank correlation {rank:.2f}, "
+            f"{encoder:8} {posterior:10} {len(estimator.names):2} states, "
+            f"probe R² {probe(estimator, domains).round(3)}, rank correlation {rank:.2f}, "
             f"{speed:,.0f} frames per CPU s",
             flush=True,
         )

@@ -16,8 +16,9 @@ import shiftrl
 from shiftrl.control.sensors import sensed
 from shiftrl.data.spaces import read_action_space
 from shiftrl.envs import atari
-from shiftrl.perception.vision.record import Record
-from shiftrl.perception.vision.sprites import discover_sprites
+from shiftrl.perception.encoders.search import Search
+from shiftrl.perception.encoders.sprites import discover
+from shiftrl.perception.record import Record
 
 CHANGES = [
     {"orientation": 90},
@@ -34,14 +35,14 @@ def random_play(game, steps, seed, **change):
         return shiftrl.collect(env, steps, seed)
 
 
-def sprites_in(data, look):
-    return sensed(data, look).observations.reshape(len(data), -1, 3)
+def sprites_in(data, transform):
+    return sensed(data, transform).observations.reshape(len(data), -1, 3)
 
 
-def probe_pong(look, steps=1000):
+def probe_pong(transform, steps=1000):
     """R² of each place in memory on its best single coordinate, where that sprite shows."""
     with closing(atari.make("pong")) as env:
-        read, rows = look.open(env.observation_space.shape), []
+        read, rows = transform.open(env.observation_space.shape), []
         env.reset(seed=99)
         for action in np.random.default_rng(0).integers(env.action_space.n, size=steps):
             frame, _, over, *_ = env.step(action)
@@ -63,7 +64,7 @@ def probe_pong(look, steps=1000):
 def measure(game, draws):
     sources = [random_play(game, 500, seed, orientation=180 * seed) for seed in (0, 1)]
     actions = read_action_space(sources[0].action_space)
-    found = discover_sprites([Record.of(data) for data in sources], actions, most=6)
+    found = discover(Search(list(map(Record.of, sources)), actions, None, 64, 6, 1, 1, insist=True))
     if found is None:
         print(f"{game}: no sprite found")
         return
@@ -77,13 +78,13 @@ def measure(game, draws):
         right, doubted, gaps = 0, 0, []
         for seed, expected in zip(seeds, plain, strict=True):
             data = random_play(game, 50, seed, **change)
-            look = encoder.appearance_of(Record.of(data), actions)
-            turn = (look.degrees - change.get("orientation", 0) + 180) % 360 - 180
+            transform = encoder.appearance_of(Record.of(data), actions)
+            turn = (transform.degrees - change.get("orientation", 0) + 180) % 360 - 180
             right += abs(turn) <= 1 and np.allclose(
-                look.scale**-2, change.get("size", 1), rtol=0.05
+                transform.scale**-2, change.get("size", 1), rtol=0.05
             )
-            doubted += encoder.doubt(look) is not None
-            seen = sprites_in(data, look)
+            doubted += encoder.doubt(transform) is not None
+            seen = sprites_in(data, transform)
             both = (seen[..., 2] > 0) & (expected[..., 2] > 0)
             gaps += np.linalg.norm((seen - expected)[both][:, :2], axis=1).tolist()
         print(

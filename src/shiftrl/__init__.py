@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from shiftrl.model.explaining import explain as explain
     from shiftrl.model.explanation import Explanation as Explanation
     from shiftrl.model.verdict import Verdict as Verdict
-    from shiftrl.perception.vision import MiSSVAE as MiSSVAE
+    from shiftrl.perception.miss_vae import MiSSVAE as MiSSVAE
 
 # Imported on first use, so that `shiftrl.lifelong` and `shiftrl --help` never load JAX.
 _HOMES = {
@@ -31,7 +31,7 @@ _HOMES = {
     "DQN": "control.dqn",
     "Explanation": "model.explanation",
     "LifelongAdaRL": "methods.continual",
-    "MiSSVAE": "perception.vision",
+    "MiSSVAE": "perception.miss_vae",
     "PQN": "control.pqn",
     "SAC": "control.sac",
     "Trajectories": "data.trajectories",

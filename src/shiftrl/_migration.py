@@ -23,8 +23,11 @@ class Node:
 
 _TAGS_OF_VERSION_1 = {
     "AdaRL": "adarl",
+    "AnyLook": "nearest-transform",
     "Choices": "discrete-actions",
+    "Compass": "registration",
     "Controls": "continuous-actions",
+    "Look": "observation-transform",
     "LRMax": "lrmax",
     "LRMaxQInit": "lrmaxqinit",
     "MaxQInit": "maxqinit",
@@ -34,11 +37,23 @@ _TAGS_OF_VERSION_1 = {
     "RMax": "rmax",
     "SafeRMax": "safe-rmax",
     "Senses": "preprocessor",
+    "Sight": "pixel-state-estimator",
     "SignedRMax": "signed-rmax",
     "Skill": "conditioned-network",
     "StateView": "state-features",
 }
 """Version 1 stored the names of classes. The others became tags as `QNetwork` did `q-network`."""
+
+_FIELDS_OF_VERSION_1 = {
+    "backdrop": "background",
+    "compass": "registration",
+    "haunts": "occupancy",
+    "looks": "transforms",
+    "mark_count": "pixel_count",
+    "padded_backdrop": "padded_background",
+    "senses": "preprocessor",
+    "skills": "policies",
+}
 
 _ADDED_TO_VERSION_1: dict[str, dict[str, Any]] = {
     "ActorCritic": {"log_spread_range": (-5.0, 1.0)},
@@ -86,15 +101,13 @@ _CRITERIA_OF_VERSION_1 = {
 
 def from_version_1(name: str, fields: dict[str, Any]) -> Node:
     """The object that version 1 stored as the class `name`. Its `fields` are migrated already."""
-    fields = fields | _ADDED_TO_VERSION_1.get(name, {})
+    fields = {_FIELDS_OF_VERSION_1.get(key, key): value for key, value in fields.items()}
+    fields |= _ADDED_TO_VERSION_1.get(name, {})
     if {"seed", "steps", "perception"} <= fields.keys():  # Any transfer method.
         fields["samples"] = None
     match name:
-        case "AdaRL":
-            fields["policies"] = fields.pop("skills")
-        case "MQL" | "Senses" | "CAVIA" | "PEARL" | "PNN":
-            renamed = {"view": "extractor", "senses": "preprocessor"}
-            fields = {renamed.get(key, key): value for key, value in fields.items()}
+        case "MQL" | "Senses":
+            fields["extractor"] = fields.pop("view")
         case "Choices":
             sizes, starts = (fields["count"],), (fields["start"],)
             fields = {"sizes": sizes, "starts": starts, "shape": (), "dtype": "int64"}

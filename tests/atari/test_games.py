@@ -42,6 +42,22 @@ def test_steps_match_the_emulators_own_environment():
         np.testing.assert_array_equal(frame, expected)
 
 
+def test_a_step_lasts_a_random_number_of_frames_within_its_range():
+    with closing(atari.make_pong(frame_skip=[2, 4])) as env:
+        env.reset(seed=0)
+        frames = [env.step(0) and env.ale.getFrameNumber() for _ in range(60)]
+    assert set(np.diff(frames)) == {2, 3, 4}
+
+
+def test_a_sprite_that_flickers_shows_in_every_frame():
+    def ship_seen(max_pool):
+        with closing(atari.Atari("asteroids", ["noop"], frame_skip=3, max_pool=max_pool)) as env:
+            env.reset(seed=0)
+            return np.mean([env.step(0)[0][95:115, 78:92].any() for _ in range(20)])
+
+    assert ship_seen(max_pool=False) < 0.7 < ship_seen(max_pool=True)
+
+
 def test_a_seed_fixes_the_game_even_on_a_reused_emulator():
     first, other, again = played(seed=0), played(seed=1), played(seed=0)
     np.testing.assert_array_equal(first.observations, again.observations)
@@ -76,6 +92,7 @@ def test_the_bonus_grows_with_the_distance_from_the_paddles_middle():
         ({"game": "pong", "actions": ["up"]}, "pong's actions are noop, fire"),
         ({"game": "pong", "colour": "mauve"}, "unknown colour 'mauve'"),
         ({"game": "pong", "sticky": 1.0}, "sticky is a chance"),
+        ({"game": "pong", "frame_skip": [4, 2]}, "frame_skip is a count"),
         ({"game": "boxing", "bonus": 1.0}, "for pong, not boxing"),
     ],
 )

@@ -1,5 +1,6 @@
 import copy
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium
@@ -38,9 +39,9 @@ class Reversed(gymnasium.Env):
         return self.state, -abs(x - 1), False, self.time == 200, {}
 
 
-def fit():
+def fit(**settings):
     sources = {f"goal {goal}": goal_at(goal) for goal in (-2, -1, 0, 1, 2)}
-    return shiftrl.AdaRL(seed=0, steps=STEPS).fit(sources)
+    return shiftrl.AdaRL(seed=0, steps=STEPS, **settings).fit(sources)
 
 
 def score(policy, make):
@@ -172,6 +173,30 @@ def test_a_new_kind_of_change_is_unexplained(agent, log):
     assert policy.verdict == "unexplained"
     assert "velocity" in policy.reason
     assert policy.value_at_risk > 3 * agent.adapt(log).value_at_risk
+
+
+def test_an_agent_of_version_1_learns_a_new_kind_of_change_and_forgets_nothing(
+    log, observations, tmp_path
+):
+    agent = shiftrl.load(Path(__file__).parents[1] / "stored" / "version-1" / "discrete" / "agent")
+    before = agent.adapt(log)
+    assert agent.adapt(Reversed).verdict == "unexplained"
+    policy = agent.extend("reversed", Reversed, steps=100_000)
+    assert score(policy, Reversed) > -90 > -500 > score(before, Reversed)
+    assert np.isfinite(policy.expected_return).all()
+
+    agent.save(tmp_path)
+    agent = shiftrl.load(tmp_path)
+    assert agent.explanation.changed == {"reward", "velocity"}
+    assert agent.adapt(Reversed).verdict == "interpolating"
+    after = agent.adapt(log)
+    assert np.array_equal(after.predict(observations)[0], before.predict(observations)[0])
+
+
+def test_without_masks_every_cause_reaches_every_effect_and_a_goal_is_still_found():
+    agent = fit(masks=False)
+    assert {("action", "position"), ("velocity", "reward")} <= set(agent.explanation.edges)
+    assert score(agent.adapt(goal_at(-1.5)), goal_at(-1.5)) > -90
 
 
 def test_the_same_seed_and_a_reload_give_the_same_actions(agent, log, observations, tmp_path):

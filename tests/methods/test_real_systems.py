@@ -144,5 +144,5 @@ def test_predict_remembers_what_was_really_applied(fitted):
         _, state = policy.predict(seen, state, action=applied)
         return policy.predict(seen, state, action=applied)[0].sum()
 
-    # The load is where it should be, so the policy leans against the commands on their way.
-    assert answer_after([1, 0]) < answer_after([0, -1])
+    # The load is where it should be, so the policy undoes the commands on their way.
+    assert (answer_after([1, 0]), answer_after([0, -1])) == (-1, 1)

@@ -1,14 +1,20 @@
 """The trainer's decisions, with scripted returns in place of training."""
 
+from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
+import gymnasium
 import numpy as np
 import pytest
 
+from shiftrl.control.dqn import DQN
 from shiftrl.control.episodes import Episodes
 from shiftrl.control.pqn import PQN
 from shiftrl.control.training import LearningCurve, Trained
+from shiftrl.data.domain import SimulatedDomain
 from shiftrl.methods import trainer
+from shiftrl.methods.dataset import Dataset
 from shiftrl.methods.trainer import Candidate, Stage, Trainer
 
 
@@ -56,3 +62,13 @@ def test_training_goes_back_to_the_best_policy_after_a_relapse(monkeypatch, cycl
     first = Stage(PQN(), plain, candidate, warm.trained, warm.trained.curve, Scored(0).episodes)
     assert Trainer({}, PQN(), None, None, 0).finish(first, None, plain).best.network.score == best
     assert starts == restarts
+
+
+@pytest.mark.parametrize(
+    ("paid_every", "horizon", "learner"), [(50, 27_000, DQN), (2, 27_000, PQN), (50, 500, PQN)]
+)
+def test_only_long_games_with_sparse_rewards_get_a_replay(paid_every, horizon, learner):
+    domain = SimulatedDomain(partial(gymnasium.make, "CartPole-v1", max_episode_steps=horizon))
+    log = replace(domain.collect(200, 0), rewards=1.0 * (np.arange(200) % paid_every == 0))
+    dataset = Dataset(domain.interface, None, {}, {"a": log}, None, None, {})
+    assert type(Trainer.of({"a": domain}, dataset, None, None, 0).usual) is learner

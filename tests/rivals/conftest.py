@@ -4,8 +4,10 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import TransformReward
 
 import shiftrl
+from shiftrl.data.domain import SimulatedDomain
 from shiftrl.methods import make_method
 
 
@@ -44,10 +46,29 @@ def bandits(bandit):
 
 
 @pytest.fixture(scope="session")
-def fitted(bandits):
+def fit_counting(bandits):
+    """Fits a method, checks that the sources counted every step, and gives it with their sum."""
+
+    def fit(name, **settings):
+        taken = {key: [] for key in bandits}
+
+        def counted(key):
+            return TransformReward(bandits[key](), lambda paid: taken[key].append(paid) or paid)
+
+        sources = {key: SimulatedDomain(partial(counted, key)) for key in bandits}
+        method = make_method(name, **settings).fit(sources)
+        drawn = [len(steps) for steps in taken.values()]
+        assert [source.samples for source in sources.values()] == drawn
+        return method, sum(drawn)
+
+    return fit
+
+
+@pytest.fixture(scope="session")
+def fitted(fit_counting):
     """Each method, fitted once on two bandits with opposite best arms."""
     steps = {"mql": 100_000}  # With fewer, its adaptation can undo a barely settled fit.
-    return cache(lambda name: make_method(name, steps=steps.get(name, 60_000)).fit(bandits))
+    return cache(lambda name: fit_counting(name, steps=steps.get(name, 60_000))[0])
 
 
 @pytest.fixture(scope="session")
@@ -57,5 +78,5 @@ def score():
 
 
 @pytest.fixture(autouse=True)
-def short_survey(monkeypatch):
+def short_random_play(monkeypatch):
     monkeypatch.setattr("shiftrl.methods.dataset.RANDOM_STEPS", 2000)

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
-from gymnasium.wrappers import TransformReward
 
 import shiftrl
 from shiftrl.data.domain import SimulatedDomain
@@ -35,19 +34,11 @@ def test_adapts_alike_after_reloading(name, fitted, bandit, tmp_path):
 
 
 @pytest.mark.parametrize("name", [*RIVALS, "pooled"])
-def test_the_seed_decides_the_fit_and_the_sources_keep_their_budget(name, bandits):
+def test_the_seed_decides_the_fit_and_the_sources_keep_their_budget(name, bandits, fit_counting):
     def policy(seed):
-        taken = {name: [] for name in bandits}
-
-        def counted(name):
-            return TransformReward(bandits[name](), lambda paid: taken[name].append(paid) or paid)
-
-        sources = {name: SimulatedDomain(partial(counted, name)) for name in bandits}
         samples = 5000 if name == "cavia" else 1500  # One step of CAVIA takes 3,360.
-        method = make_method(name, seed=seed, samples=samples).fit(sources)
-        drawn = [len(steps) for steps in taken.values()]
-        assert [source.samples for source in sources.values()] == drawn
-        assert 0.75 * samples < sum(drawn) <= samples
+        method, drawn = fit_counting(name, seed=seed, samples=samples)
+        assert 0.75 * samples < drawn <= samples
         return method.adapt(bandits["left"]).network
 
     first = policy(1)

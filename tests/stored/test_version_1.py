@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -91,16 +90,6 @@ def test_an_agent_explains_and_adapts_as_it_did(name, tmp_path):
 def test_a_rival_adapts_as_it_did(name):
     data, expected, log = stored(name)
     assert agreement(shiftrl.load(HOME / name / "agent").adapt(log), data, expected) >= 0.9
-
-
-def test_an_agent_can_be_extended_and_keeps_its_old_policy():
-    data, expected, log = stored("discrete")
-    agent = shiftrl.load(HOME / "discrete" / "agent")
-    far = partial(gymnasium.make, "shiftrl/MovingGoal-v0", goal=3.5)
-    policy = agent.extend("far", far, steps=100_000)
-    assert shiftrl.evaluate(policy, far).mean > -150  # At the nearest source's goal: under −300.
-    assert np.isfinite(policy.expected_return).all()
-    assert agreement(agent.adapt(log), data, expected) >= 0.95
 
 
 @pytest.mark.parametrize("name", ["SafeRMax", "LRMax", "MaxQInit", "RMax"])

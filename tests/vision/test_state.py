@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from shiftrl import Trajectories
-from shiftrl.perception.vision.coordinates import MEASURES, choose_coordinates
-from shiftrl.perception.vision.frames import shrink
-from shiftrl.perception.vision.objective import infer
-from shiftrl.perception.vision.posterior import Evidence, window_posterior
-from shiftrl.perception.vision.prior import untrained_prior
-from shiftrl.perception.vision.record import Record
+from shiftrl.perception.encoders.object_coordinates import MEASURES, choose_coordinates
+from shiftrl.perception.frames import shrink
+from shiftrl.perception.objective import infer
+from shiftrl.perception.posterior import Evidence, window_posterior
+from shiftrl.perception.prior import untrained_prior
+from shiftrl.perception.record import Record
 
 TIME = np.arange(2000)
 
@@ -44,12 +44,12 @@ def test_jitter_is_dropped_and_growth_is_kept():
 @pytest.fixture(scope="module")
 def pushed():
     """x' = x + v and v' = v + a / 100, beside a dimension that never moves."""
-    pushes = np.random.default_rng(0).choice([-1.0, 1.0], (40, 30))
-    pushes[:, 0] = 0
-    velocity = np.cumsum(pushes, axis=1) / 100 + np.linspace(-0.1, 0.1, 40)[:, None]
+    accelerations = np.random.default_rng(0).choice([-1.0, 1.0], (40, 30))
+    accelerations[:, 0] = 0
+    velocity = np.cumsum(accelerations, axis=1) / 100 + np.linspace(-0.1, 0.1, 40)[:, None]
     position = np.cumsum(velocity, axis=1) - velocity
     code = np.column_stack([position.ravel(), np.ones(1200)]).astype(np.float32)
-    action, first = np.float32(pushes.reshape(-1, 1)), np.arange(1200) % 30 == 0
+    action, first = np.float32(accelerations.reshape(-1, 1)), np.arange(1200) % 30 == 0
     evidence = Evidence(code, np.ones_like(code), action, np.zeros(1200, np.float32), first)
     return evidence, velocity.ravel(), window_posterior(evidence, np.ones(2, np.float32), lags=2)
 

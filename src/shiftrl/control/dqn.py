@@ -37,6 +37,29 @@ class DQN(QLearner):
     target_rate: float = 0.02
     priority: float = 0.0
 
+    @classmethod
+    def for_long_games(cls) -> "DQN":
+        """The settings for sparse rewards in episodes of many thousand steps, as on Atari.
+
+        The few steps that pay are replayed often, and episodes are cut so that tests stay cheap.
+        """
+        return cls(
+            steps=600_000,
+            envs=16,
+            hidden=(128, 128),
+            discount=0.98,
+            lookahead=6,
+            updates=48,
+            target_rate=0.01,
+            priority=0.6,
+            final_epsilon=0.01,
+            persistence=0.0,
+            episode_steps=1000,
+            test_episodes=8,
+            keep_replay=True,
+            resumable=True,
+        )
+
     def start(self, network: QNetwork, features: int, actions: Actions) -> LearnerState:
         capacity = self.capacity or int(np.clip(REPLAY_BYTES // (8 * features), 8_000, 200_000))
         replay = Replay.empty(Transitions.blank(capacity, features, actions))

@@ -22,7 +22,7 @@ from shiftrl.experiments.text import suggestion
 
 COMPONENTS = {
     "dqn": "shiftrl.control.dqn:DQN",
-    "miss-vae": "shiftrl.perception.vision:MiSSVAE",
+    "miss-vae": "shiftrl.perception.miss_vae:MiSSVAE",
     "pqn": "shiftrl.control.pqn:PQN",
     "sac": "shiftrl.control.sac:SAC",
 }

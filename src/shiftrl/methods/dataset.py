@@ -30,8 +30,8 @@ from shiftrl.model.model import sketch_factors
 from shiftrl.model.window import Window
 from shiftrl.perception.base import Perception, PerceptionLearner
 from shiftrl.perception.features import Context, StateFeatures
+from shiftrl.perception.miss_vae import MiSSVAE
 from shiftrl.perception.observed import ObservedStates
-from shiftrl.perception.vision import MiSSVAE
 
 RANDOM_STEPS = 24_000
 MAX_RANDOM_BYTES = 300e6
@@ -82,6 +82,13 @@ class Dataset:
     def can_end(self) -> bool:
         """Whether any episode has terminated."""
         return any(log.terminations.any() for log in self.states.values())
+
+    @property
+    def pays_seldom(self) -> bool:
+        """Whether the reward leaves its usual value on under a tenth of the steps, but on some."""
+        logs = self.states.values()
+        rewards = np.concatenate([np.asarray(log.rewards)[~log.terminations] for log in logs])
+        return bool(0 < np.mean(rewards != np.median(rewards)) < 0.1)
 
     def first_windows(self, firsts: Trajectories) -> Starts:
         """The windows with which episodes begin at these `numbered` rows."""

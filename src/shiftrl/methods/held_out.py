@@ -136,7 +136,7 @@ def caveat_on(model: Model, table: Table, rng: np.random.Generator) -> str | Non
         )
     if not model.can_imagine:
         return (
-            "The model blurs rare events, such as a contact or a prize, so returns in it may be "
+            "The model blurs rare events, such as a contact or a bonus, so returns in it may be "
             "far off. Test the policy before you rely on it, or add a simulator."
         )
     return None

@@ -50,6 +50,9 @@ RELAPSE = 0.1
 THRIFTY = DQN(learning_rate=2e-3)
 """For discrete actions where samples are few, since it uses each of them again."""
 
+LONG_GAME = 5000
+"""The steps that an episode may last."""
+
 RECORDED_SHARE = 0.08
 IMAGINED_TESTS = 128
 
@@ -124,11 +127,14 @@ class Trainer:
         discount: float | None = None,
     ) -> "Trainer":
         """With the usual learner for a problem like `dataset`, at any `discount` known to work."""
+        domains, actions = simulated(sources), dataset.interface.actions
         usual: Learner = PQN()
-        if isinstance(actions := dataset.interface.actions, ContinuousActions):
+        if isinstance(actions, ContinuousActions):
             usual = SAC.for_size(len(dataset.perception.names), actions.count, dataset.can_end)
+        elif dataset.pays_seldom and all(one.horizon > LONG_GAME for one in domains.values()):
+            usual = DQN.for_long_games()
         usual = usual if discount is None else usual.with_discount(discount)
-        return cls(simulated(sources), usual, learner, steps, seed)
+        return cls(domains, usual, learner, steps, seed)
 
     def within(self, budget: Budget | None, trials: bool = False) -> "Trainer":
         """This trainer, spending what is left of `budget` but for any `trials`."""

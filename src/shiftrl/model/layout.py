@@ -209,7 +209,7 @@ def _without_glitches(data: Trajectories, plausible: np.ndarray) -> Trajectories
 
 
 def _ending_reward(rewards: np.ndarray, ends: np.ndarray) -> Float[np.ndarray, " 2"] | None:
-    """The range of the reward on terminal steps, if it is one prize or penalty of its own."""
+    """The range of the reward on terminal steps, if it is one bonus or penalty of its own."""
     last, others = rewards[ends], rewards[~ends]
     if min(len(last), len(others)) < 5:
         return None

@@ -45,7 +45,7 @@ class Model:
     """Mechanisms shared by all domains, and the few numbers in which the domains differ.
 
     `prior` is the belief about a new domain. A model that blurs rare events cannot imagine: a
-    policy would learn to farm a blurred prize or bounce, and then fail on real ones.
+    policy would learn to farm a blurred sparse reward or a bounce, and then fail on real ones.
     """
 
     layout: Layout

@@ -13,9 +13,9 @@ from shiftrl._compilation import entry_point
 from shiftrl.data.collection import collect
 from shiftrl.experiments import building
 from shiftrl.experiments.results import Results
-from shiftrl.perception.vision.looks import Look
-from shiftrl.perception.vision.scene import Scene
-from shiftrl.perception.vision.sprites import SpriteEncoder
+from shiftrl.perception.encoders.sprite_scene import Scene
+from shiftrl.perception.encoders.sprite_transform import ObservationTransform
+from shiftrl.perception.encoders.sprites import SpriteEncoder
 from shiftrl.report.figures import WIDTH, drawing, shortened
 from shiftrl.report.page import Page
 from shiftrl.report.tables import Table
@@ -27,7 +27,7 @@ _OUTLINE = 3
 
 class _Example(NamedTuple):
     frame: np.ndarray
-    look: Look
+    transform: ObservationTransform
     sprites: np.ndarray
 
 
@@ -43,12 +43,12 @@ def add_sections(page: Page, results: Results) -> None:
         return
     sources, targets = (building.environments(spec, role) for role in ("sources", "targets"))
     examples = {
-        name: _example(make, look)
-        for (name, make), look in zip(sources.items(), encoder.scene.looks, strict=True)
+        name: _example(make, transform)
+        for (name, make), transform in zip(sources.items(), encoder.scene.transforms, strict=True)
     }
     for name, make in targets.items():
-        look = policies[name].context.observation_factors.appearance
-        examples[f"{name} (target)"] = _example(make, look)
+        transform = policies[name].context.observation_factors.appearance
+        examples[f"{name} (target)"] = _example(make, transform)
 
     page.heading("How the frames differ")
     names = list(examples)
@@ -60,32 +60,34 @@ def add_sections(page: Page, results: Results) -> None:
             "One moment of random play in each domain. Undoing θ_o turns, scales and recolours "
             "the frame to match the reference source. The policy gets only the sprites' places.",
         )
-    header = ["Domain", "Turned by", "Scale", "Noise", "Sprites' colours", "Backdrop unexplained"]
+    header = ["Domain", "Turned by", "Scale", "Noise", "Sprites' colours", "Background unexplained"]
     page.table(
-        Table(header, [[name, *_figures(one.look)] for name, one in examples.items()]),
+        Table(header, [[name, *_figures(one.transform)] for name, one in examples.items()]),
         "θ_o, estimated from each domain's frames and actions alone. Turns are clockwise, and "
         "noise is a standard deviation on the scale of 0 to 255.",
     )
 
 
-def _example(make: Callable[[], gymnasium.Env], look: Look) -> _Example:
+def _example(make: Callable[[], gymnasium.Env], transform: ObservationTransform) -> _Example:
     """The last frame of a little random play among those that show the most sprites."""
     with closing(make()) as env:
         frames = collect(env, _RANDOM_STEPS, seed=0).next_observations[::-1]
-    readings = np.array(list(map(look.open(frames.shape[1:]), frames))).reshape(len(frames), -1, 3)
+    readings = np.array(list(map(transform.open(frames.shape[1:]), frames))).reshape(
+        len(frames), -1, 3
+    )
     fullest = np.count_nonzero(readings[..., 2], axis=1).argmax()
-    return _Example(np.atleast_3d(frames[fullest]), look, readings[fullest])
+    return _Example(np.atleast_3d(frames[fullest]), transform, readings[fullest])
 
 
-def _figures(look: Look) -> list[str]:
-    palette = np.broadcast_to(look.palette, (len(look.palette), 3))
+def _figures(transform: ObservationTransform) -> list[str]:
+    palette = np.broadcast_to(transform.palette, (len(transform.palette), 3))
     colours = [
         "#" + np.rint(colour).astype(np.uint8).tobytes().hex() if found else "not seen"
-        for colour, found in zip(palette, look.found, strict=True)
+        for colour, found in zip(palette, transform.found, strict=True)
     ]
-    scale = np.sqrt(look.scale.prod())
-    turn, noise = f"{look.degrees:g}°", f"{look.noise:.2f}"
-    return [turn, f"{scale:.2f}", noise, " ".join(colours), f"{look.misfit:.1%}"]
+    scale = np.sqrt(transform.scale.prod())
+    turn, noise = f"{transform.degrees:g}°", f"{transform.noise:.2f}"
+    return [turn, f"{scale:.2f}", noise, " ".join(colours), f"{transform.misfit:.1%}"]
 
 
 @drawing
@@ -94,8 +96,8 @@ def _draw(examples: Mapping[str, _Example], scene: Scene) -> Figure:
     figure = Figure(figsize=(side * len(examples), 3.7 * side), layout="constrained")
     grid = figure.subplots(3, len(examples), squeeze=False, gridspec_kw={"wspace": 0.08})
     middle = (np.array(scene.regions.shape) - 1) / 2
-    for (name, (frame, look, sprites)), panels in zip(examples.items(), grid.T, strict=True):
-        restored = scene.restored(frame, look)
+    for (name, (frame, transform, sprites)), panels in zip(examples.items(), grid.T, strict=True):
+        restored = scene.restored(frame, transform)
         for panel, image in zip(panels, (frame, restored, restored // 2), strict=True):
             panel.imshow(image, cmap="gray", vmin=0, vmax=255, interpolation="none")
             panel.set(xticks=[], yticks=[])

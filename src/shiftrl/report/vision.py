@@ -15,9 +15,9 @@ from shiftrl.data.collection import collect
 from shiftrl.experiments import building
 from shiftrl.experiments.results import Results
 from shiftrl.perception.features import StateFeatures
-from shiftrl.perception.vision import Sight
-from shiftrl.perception.vision.frames import evenly_spaced
-from shiftrl.perception.vision.imagery import replay, traversals
+from shiftrl.perception.frames import evenly_spaced
+from shiftrl.perception.imagery import replay, traversals
+from shiftrl.perception.pixels import PixelStateEstimator
 from shiftrl.report.figures import drawing, shortened
 from shiftrl.report.page import Page, Picture
 from shiftrl.report.tables import Table
@@ -37,7 +37,9 @@ def add_sections(page: Page, results: Results) -> None:
         return
     target, make = next(iter(building.environments(results.spec, "targets").items()))
     policy = results.policy(target)
-    if isinstance(policy.view, StateFeatures) and isinstance(policy.view.perception, Sight):
+    if isinstance(policy.view, StateFeatures) and isinstance(
+        policy.view.perception, PixelStateEstimator
+    ):
         add_perception(page, policy, make, target)
         _add_turns(page, results)
 
@@ -57,14 +59,14 @@ def _add_turns(page: Page, results: Results) -> None:
 
 def add_perception(page: Page, policy: Any, make: Callable[[], gymnasium.Env], target: str) -> None:
     """Show a policy that sees through a MiSS-VAE, in the environment that `make` makes."""
-    sight, factors = policy.view.perception, policy.context.observation_factors
+    estimator, factors = policy.view.perception, policy.context.observation_factors
     with closing(make()) as env:
         random_play = collect(env, _RANDOM_STEPS, seed=0)
         played = collect(env, _ANIMATION_STEPS, seed=0, policy=policy)
 
     page.heading("What the agent sees")
     if not random_play.episode_starts.all():
-        frames = replay(sight, random_play, factors, _FORECAST_STEPS)
+        frames = replay(estimator, random_play, factors, _FORECAST_STEPS)
         steps = evenly_spaced(len(frames.seen), _COLUMNS)
         rows = {name: row[steps] for name, row in frames._asdict().items()}
         page.figure(
@@ -73,14 +75,14 @@ def add_perception(page: Page, policy: Any, make: Callable[[], gymnasium.Env], t
             "The predictions see no frame after step 0, only the actions.",
         )
     page.figure(
-        _strips(traversals(sight, factors, _LEVELS), [f"{level:.0f} sd" for level in _LEVELS]),
+        _strips(traversals(estimator, factors, _LEVELS), [f"{level:.0f} sd" for level in _LEVELS]),
         "What each latent dimension moves, in standard deviations of random play. "
         "Velocities do not show in a single frame.",
     )
-    edges = sorted(sight.observation_edges)
+    edges = sorted(estimator.observation_edges)
     moved = [
         [name, ", ".join(part for state, part in edges if state == name) or "nothing"]
-        for name in sight.encoder.names
+        for name in estimator.encoder.names
     ]
     page.table(
         Table(["State", "Moves"], moved, labels=2), "The learned mask from state to observation."

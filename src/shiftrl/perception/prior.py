@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from shiftrl._storage import stored
-from shiftrl.perception.vision.posterior import Posterior, State
+from shiftrl.perception.posterior import Posterior, State
 
 Actions = Float[Array, "2 action"]
 """The previous action and the coming one."""

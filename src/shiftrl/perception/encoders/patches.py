@@ -3,19 +3,18 @@
 It is all matrix products: XLA's convolutions are many times slower on a CPU.
 """
 
-from collections.abc import Sequence
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
-from shiftrl.perception.vision.encoder import Code, Picture, ShrinkingEncoder
-from shiftrl.perception.vision.frames import evenly_spaced
-from shiftrl.perception.vision.scenery import Frames
+from shiftrl.perception.background import Frames
+from shiftrl.perception.encoders.base import Code, Picture, ShrinkingEncoder
+from shiftrl.perception.encoders.search import Found, Search
+from shiftrl.perception.frames import evenly_spaced
 
 _PATCH = 8
 _FEATURES = 16
@@ -94,11 +93,10 @@ class PatchEncoder(ShrinkingEncoder):
         return ((code * scale) @ components).reshape(self.mean.shape) + detail
 
 
-def principal_patches(
-    domains: Sequence[Frames], *, resolution: int, size: int, key: PRNGKeyArray
-) -> tuple[PatchEncoder, list[Lighting]]:
-    """An encoder that starts as the frames' `size` principal components, and their lighting."""
-    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+def discover(search: Search) -> Found:
+    """An encoder that starts as the frames' principal components."""
+    domains, size = search.shrunk, search.code_size
+    generator = np.random.default_rng(np.asarray(jax.random.key_data(search.key)))
     reference = _principal(domains[0], size, generator)
     lightings = [_lighting(frames, *reference) for frames in domains]
     scenes = np.concatenate(
@@ -135,9 +133,9 @@ def principal_patches(
             layer(_FEATURES, pixels, 0),
         ),
         names=tuple(f"code{index}" for index in range(size)),
-        resolution=resolution,
+        resolution=search.resolution,
     )
-    return encoder, lightings
+    return Found(encoder, lightings)
 
 
 def _dense(inputs: Array, layer: Array) -> Array:

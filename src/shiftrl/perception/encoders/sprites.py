@@ -1,4 +1,4 @@
-"""The sprite encoder, for large frames in which small things move over a still backdrop."""
+"""The sprite encoder, for large frames in which small things move over a still background."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,16 +14,18 @@ from jaxtyping import Array, Float
 from shiftrl._storage import stored
 from shiftrl.data.spaces import Actions
 from shiftrl.perception.base import Doubt
-from shiftrl.perception.vision.encoder import (
+from shiftrl.perception.encoders.base import (
     CALIBRATION_STEPS,
     Code,
     Encoder,
     Picture,
     misplacement,
 )
-from shiftrl.perception.vision.looks import AnyLook, Look
-from shiftrl.perception.vision.record import Record
-from shiftrl.perception.vision.scene import Scene, discover_scene
+from shiftrl.perception.encoders.search import Found, Search
+from shiftrl.perception.encoders.sprite_scene import Scene, discover_scene
+from shiftrl.perception.encoders.sprite_transform import NearestTransform, ObservationTransform
+from shiftrl.perception.frames import block_size
+from shiftrl.perception.record import Record
 
 Measures = Float[Array, "sprite 3"]
 """Each sprite's x to the right and y upwards in the reference's pixels, and 1 if it is in view."""
@@ -39,7 +41,7 @@ _DISCOVERY_STEPS = 600
 class SpriteEncoder(Encoder):
     """The code is where each sprite is, and whether it shows, as far as those vary.
 
-    Its appearance is a `Look`, which is also the sensor that reads the frames.
+    Its appearance is a `ObservationTransform`, which is also the sensor that reads the frames.
     """
 
     names: tuple[str, ...] = eqx.field(static=True)
@@ -63,22 +65,24 @@ class SpriteEncoder(Encoder):
         owners = [sprite for sprite, _ in self.chosen]
         return tuple(compress(self.names, cross.sum(1)[owners] > 1))
 
-    def appearance_of(self, record: Record, actions: Actions) -> Look:
-        return self.scene.look_of(record.footage(actions, CALIBRATION_STEPS))
+    def appearance_of(self, record: Record, actions: Actions) -> ObservationTransform:
+        return self.scene.transform_of(record.footage(actions, CALIBRATION_STEPS))
 
-    def common_appearance(self, appearances: Sequence[Look]) -> AnyLook:
-        return AnyLook(tuple(appearances))
+    def common_appearance(self, appearances: Sequence[ObservationTransform]) -> NearestTransform:
+        return NearestTransform(tuple(appearances))
 
-    def doubt(self, appearance: Look) -> Doubt | None:
-        return appearance.doubt(self.scene.looks)
+    def doubt(self, appearance: ObservationTransform) -> Doubt | None:
+        return appearance.doubt(self.scene.transforms)
 
-    def blur(self, appearance: Look, coarseness: float) -> np.ndarray:
+    def blur(self, appearance: ObservationTransform, coarseness: float) -> np.ndarray:
         resampled = appearance.degrees % 90 or np.any(appearance.scale != 1)
-        extra_noise = float(appearance.noise - max(look.noise for look in self.scene.looks))
+        extra_noise = float(
+            appearance.noise - max(transform.noise for transform in self.scene.transforms)
+        )
         pixels = misplacement(1 / appearance.scale.min() if resampled else 0, extra_noise, False)
         return pixels * (np.transpose(self.chosen)[1] != _SHOWN) / np.asarray(self.scale)
 
-    def see(self, observation: Array, appearance: Look) -> Measures:
+    def see(self, observation: Array, appearance: ObservationTransform) -> Measures:
         return _measures(observation, self.scene)
 
     def encode(self, reading: Measures) -> tuple[Code, Code]:
@@ -93,9 +97,9 @@ class SpriteEncoder(Encoder):
         placing = errors[..., :_SHOWN].sum(-1) * readings[..., _SHOWN]
         return (jnp.log1p(placing / 2) + errors[..., _SHOWN]).sum(-1).mean()
 
-    def draw(self, code: Code, appearance: Look) -> Picture:
-        """The frame with theta_o undone: each sprite as a box on the reference's backdrop."""
-        image = jnp.asarray(self.scene.backdrop / 255, jnp.float32)
+    def draw(self, code: Code, appearance: ObservationTransform) -> Picture:
+        """The frame with theta_o undone: each sprite as a box on the reference's background."""
+        image = jnp.asarray(self.scene.background / 255, jnp.float32)
         rows, columns = (np.arange(side) - (side - 1) / 2 for side in image.shape[:2])
         for (x, y, shown), (height, width), colour in zip(
             self._decode(code), self.scene.extents, self.scene.palette, strict=True
@@ -117,19 +121,22 @@ class SpriteEncoder(Encoder):
         return jnp.asarray(resting).at[tuple(np.transpose(self.chosen))].set(centre + scale * code)
 
 
-def discover_sprites(
-    records: Sequence[Record], actions: Actions, most: int
-) -> tuple[SpriteEncoder, tuple[Look, ...]] | None:
-    """An encoder for these domains, and each one's look. None if nothing is seen to move."""
-    scene = discover_scene([one.footage(actions, _DISCOVERY_STEPS) for one in records], most)
-    if scene is None:
+def discover(search: Search) -> Found | None:
+    """An encoder, if shrinking the frames would leave a moving thing less than one pixel."""
+    records, actions = search.records, search.actions
+    block = max(block_size(one.data.observations.shape[1:3], search.resolution) for one in records)
+    if not (search.insist or (search.still and block > 1)):
+        return None
+    domains = [one.footage(actions, _DISCOVERY_STEPS) for one in records]
+    scene = discover_scene(domains, search.most_objects)
+    if scene is None or not (search.insist or scene.areas.min() < block**2):
         return None
     readings: list[np.ndarray] = []
     for record in records:
         footage = record.footage(actions, CALIBRATION_STEPS)
-        look = scene.look_of(footage)
-        scene = replace(scene, looks=(*scene.looks, look))
-        readings += map(look.open(footage.frames.shape[1:]), footage.frames)
+        transform = scene.transform_of(footage)
+        scene = replace(scene, transforms=(*scene.transforms, transform))
+        readings += map(transform.open(footage.frames.shape[1:]), footage.frames)
 
     measures = np.asarray(_measures(np.array(readings), scene))
     hidden = (measures[..., _SHOWN:] == 0) & (np.arange(len(_MEASURES)) != _SHOWN)
@@ -144,7 +151,8 @@ def discover_sprites(
     centre, scale, resting = arrays
     chosen = tuple((sprite, measure) for sprite, measure in np.argwhere(varies).tolist())
     names = tuple(f"sprite{sprite}_{_MEASURES[measure]}" for sprite, measure in chosen)
-    return SpriteEncoder(names, side, centre, scale, resting, chosen, scene), scene.looks
+    encoder = SpriteEncoder(names, side, centre, scale, resting, chosen, scene)
+    return Found(encoder, scene.transforms)
 
 
 def _measures(readings: Array | np.ndarray, scene: Scene) -> Measures:

@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from shiftrl.data.spaces import Actions
+from shiftrl.perception.background import Frames
 from shiftrl.perception.base import Doubt
-from shiftrl.perception.vision.frames import shrink
-from shiftrl.perception.vision.record import Record
-from shiftrl.perception.vision.scenery import Frames
+from shiftrl.perception.frames import shrink
+from shiftrl.perception.record import Record
 
 Code = Float[Array, " code"]
 Picture = Float[Array, "height width channel"]

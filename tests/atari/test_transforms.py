@@ -12,9 +12,10 @@ from shiftrl._errors import InputError
 from shiftrl.control.sensors import sensed
 from shiftrl.data.spaces import read_action_space
 from shiftrl.envs import atari
-from shiftrl.perception.vision.placement import likely_placements, regions_of
-from shiftrl.perception.vision.record import Record
-from shiftrl.perception.vision.sprites import discover_sprites
+from shiftrl.perception.encoders.search import Search
+from shiftrl.perception.encoders.sprites import discover
+from shiftrl.perception.placement import likely_placements, regions_of
+from shiftrl.perception.record import Record
 
 pytest.importorskip("ale_py")
 
@@ -28,16 +29,17 @@ def played(steps, seed=7, game="pong", **settings):
 
 
 def discovered(*sources):
-    actions = read_action_space(sources[0].action_space)
-    return discover_sprites([Record.of(data) for data in sources], actions, most=6)[0]
+    records, actions = list(map(Record.of, sources)), read_action_space(sources[0].action_space)
+    found = discover(Search(records, actions, None, 64, 6, 1, 1, insist=True))
+    return found and found.encoder
 
 
-def look_of(encoder, data):
+def transform_of(encoder, data):
     return encoder.appearance_of(Record.of(data), read_action_space(data.action_space))
 
 
-def sprites_in(data, look):
-    return sensed(data, look).observations.reshape(len(data), -1, 3)
+def sprites_in(data, transform):
+    return sensed(data, transform).observations.reshape(len(data), -1, 3)
 
 
 def edited(data, change):
@@ -60,7 +62,7 @@ def test_the_ball_and_paddles_are_found_and_the_score_is_not(pong, upright):
     assert pong.scene.areas.tolist() == [64, 64, 8]
     assert {"sprite0_y", "sprite1_y", "sprite2_x", "sprite2_y"} <= set(pong.names)
     assert upright.rewards.any()
-    sprites = sprites_in(upright, pong.scene.looks[1])
+    sprites = sprites_in(upright, pong.scene.transforms[1])
     for sprite, colour in zip(sprites.swapaxes(0, 1), pong.scene.palette, strict=True):
         for (row, column, area), frame in zip(sprite, upright.observations, strict=True):
             pixels = np.argwhere(frame[34:194, :, 0] == colour[0]) + np.array([34 - 104.5, -79.5])
@@ -98,13 +100,13 @@ def test_blended_edges_do_not_pass_for_a_tilt():
 )
 def test_theta_o_is_recovered_from_fifty_transitions(pong, upright, change):
     data = played(120, **change)
-    look = look_of(pong, data[:50])
-    assert look.degrees == pytest.approx(change.get("orientation", 0), abs=0.5)
-    assert look.scale**-2 == pytest.approx(change.get("size", 1), rel=0.02)
-    assert look.noise == pytest.approx(change.get("noise", 0), abs=0.1)
-    assert pong.doubt(look) is None
+    transform = transform_of(pong, data[:50])
+    assert transform.degrees == pytest.approx(change.get("orientation", 0), abs=0.5)
+    assert transform.scale**-2 == pytest.approx(change.get("size", 1), rel=0.02)
+    assert transform.noise == pytest.approx(change.get("noise", 0), abs=0.1)
+    assert pong.doubt(transform) is None
 
-    seen, expected = sprites_in(data, look), sprites_in(upright, pong.scene.looks[1])
+    seen, expected = sprites_in(data, transform), sprites_in(upright, pong.scene.transforms[1])
     shown = expected[..., 2] > 4
     assert np.all(seen[shown][:, 2] > 1)
     assert np.all(seen[expected[..., 2] == 0][:, 2] < 0.5)
@@ -117,22 +119,22 @@ def test_theta_o_is_recovered_from_fifty_transitions(pong, upright, change):
     ids=["shifted", "cropped", "doubled"],
 )
 def test_a_change_outside_the_transforms_is_unexplained(pong, upright, change):
-    assert pong.doubt(look_of(pong, edited(upright[:50], change))).unexplained
+    assert pong.doubt(transform_of(pong, edited(upright[:50], change))).unexplained
 
 
 def test_another_game_is_unexplained(pong):
     boxing = played(50, game="boxing", actions=["noop", "up", "down", "left", "right", "fire"])
-    assert pong.doubt(look_of(pong, boxing)).unexplained
+    assert pong.doubt(transform_of(pong, boxing)).unexplained
 
 
 def test_a_sprite_that_was_never_seen_leaves_doubt_only_in_new_colours(pong):
-    assert pong.doubt(look_of(pong, played(1, orientation=90))) is None
-    doubt = pong.doubt(look_of(pong, played(1, colour="yellow")))
+    assert pong.doubt(transform_of(pong, played(1, orientation=90))) is None
+    doubt = pong.doubt(transform_of(pong, played(1, colour="yellow")))
     assert not doubt.unexplained
     assert "sprite2 was not seen" in doubt.reason
 
 
-def test_actions_settle_the_turn_where_the_backdrop_is_symmetric():
+def test_actions_settle_the_turn_where_the_background_is_symmetric():
     def ring_only(data):
         return edited(data, lambda frames: frames[:, 42:168, 34:126])
 
@@ -141,13 +143,13 @@ def test_actions_settle_the_turn_where_the_backdrop_is_symmetric():
 
     boxing = discovered(ring_only(played(250, seed=0, game="boxing")))
     target = ring_only(played(50, game="boxing"))
-    degrees = [look_of(boxing, turned(target, quarters)).degrees for quarters in range(4)]
+    degrees = [transform_of(boxing, turned(target, quarters)).degrees for quarters in range(4)]
     assert degrees == [0, 90, 180, 270]
 
 
 def test_pooled_perception_reads_every_source_and_no_new_turn(pong, upright):
-    common = pong.common_appearance(pong.scene.looks)
-    blurred, sharp = pong.scene.looks
+    common = pong.common_appearance(pong.scene.transforms)
+    blurred, sharp = pong.scene.transforms
     small, turned = played(30, size=6, orientation=180), played(30, orientation=90)
     np.testing.assert_array_equal(sprites_in(upright, common), sprites_in(upright, sharp))
     np.testing.assert_array_equal(sprites_in(small, common), sprites_in(small, blurred))
@@ -155,7 +157,7 @@ def test_pooled_perception_reads_every_source_and_no_new_turn(pong, upright):
 
 
 def test_pooled_perception_follows_the_sprites_at_a_new_size(pong, upright):
-    sharp = pong.scene.looks[1]
+    sharp = pong.scene.transforms[1]
     seen = sprites_in(played(120, size=2), pong.common_appearance([sharp]))
     expected = sprites_in(upright, sharp)
     shown = expected[..., 2] > 4
@@ -165,15 +167,17 @@ def test_pooled_perception_follows_the_sprites_at_a_new_size(pong, upright):
 
 def test_a_look_refuses_frames_of_another_shape(pong):
     with pytest.raises(InputError, match="adapt to the new frames first"):
-        sensed(played(2, orientation=90), pong.scene.looks[1])
+        sensed(played(2, orientation=90), pong.scene.transforms[1])
 
 
 def test_a_reloaded_encoder_finds_the_same_look(pong, upright, tmp_path):
     _storage.save(pong, tmp_path / "encoder")
-    looks = [look_of(one, upright[:50]) for one in (pong, _storage.load(tmp_path / "encoder"))]
-    np.testing.assert_array_equal(*(sprites_in(upright, look) for look in looks))
+    transforms = [
+        transform_of(one, upright[:50]) for one in (pong, _storage.load(tmp_path / "encoder"))
+    ]
+    np.testing.assert_array_equal(*(sprites_in(upright, transform) for transform in transforms))
 
 
 def test_still_frames_hold_no_sprites(upright):
     still = edited(upright, lambda frames: np.broadcast_to(upright.observations[0], frames.shape))
-    assert discover_sprites([Record.of(still)], read_action_space(still.action_space), 6) is None
+    assert discovered(still) is None

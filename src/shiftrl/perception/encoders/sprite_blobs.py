@@ -1,31 +1,18 @@
 """Finding what moves in one domain's frames, at their full size and with no labels."""
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, UInt8
+from jaxtyping import Bool, Float, Int
 from scipy import ndimage
 
-Frames = UInt8[np.ndarray, "frame row column channel"]
-Image = UInt8[np.ndarray, "row column channel"]
+from shiftrl.perception.raw_background import Background, Frames, Image, distance
 
-_SAMPLED_FRAMES = 25
-_LEAST_THRESHOLD = 4
-_SHADES = 256 // _LEAST_THRESHOLD
 _MOST_BLOBS = 64
 _SAME_COLOUR = 24
 _SAME_HUE = 0.98
 _RAREST = 0.05
-
-
-class Backdrop(NamedTuple):
-    """What stays still. A pixel is foreground if a channel is over `threshold` away from it."""
-
-    image: Image
-    noise: float
-    threshold: int
 
 
 class Blobs(NamedTuple):
@@ -47,44 +34,20 @@ class Blobs(NamedTuple):
         return np.median(self.colour[boldness >= np.quantile(boldness, 0.75)], axis=0)
 
 
-def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The largest difference in any channel."""
-    gaps = np.maximum(first, second) - np.minimum(first, second)
-    return reduce(np.maximum, np.moveaxis(gaps, -1, 0))
-
-
 def same_hue(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Whether two contrasts with the backdrop differ in strength alone, as blur makes them."""
+    """Whether two contrasts with the background differ in strength alone, as blur makes them."""
     lengths = np.linalg.norm(first, axis=-1) * np.linalg.norm(second, axis=-1)
     return np.sum(first * second, axis=-1) >= _SAME_HUE * lengths
 
 
-def find_backdrop(frames: Frames) -> Backdrop:
-    sample = frames[np.unique(np.linspace(0, len(frames) - 1, _SAMPLED_FRAMES).astype(int))]
-    noise = _noise_level(sample)
-    threshold = min(round(_LEAST_THRESHOLD + 6.5 * noise), 127)
-    image = np.sort(sample, axis=0)[len(sample) // 2]
-
-    # Where a sprite lingers, the median is the sprite. The backdrop's colour is the commoner one.
-    restless = np.mean(distance(sample, image) > threshold, axis=0) > 0.1
-    seen = sample[:, restless]
-    recurs = np.sum(distance(seen[:, None], seen) <= threshold, axis=1) >= 2
-    counts = np.bincount(_shades(image, threshold).ravel(), minlength=_SHADES**3)
-    commonness = counts[_shades(seen, threshold)]
-    image[restless] = seen[np.argmax(recurs * (1 + commonness), axis=0), np.arange(seen.shape[1])]
-    if noise > 0:
-        agrees = (distance(sample, image) <= threshold)[..., None]
-        total = image + np.sum(sample * agrees, axis=0, dtype=np.float32)
-        image = np.rint(total / (1 + agrees.sum(0))).astype(np.uint8)
-    return Backdrop(image, noise, threshold)
-
-
-def moving_blobs(frames: Frames, first: Bool[np.ndarray, " frame"], backdrop: Backdrop) -> Blobs:
+def moving_blobs(
+    frames: Frames, first: Bool[np.ndarray, " frame"], background: Background
+) -> Blobs:
     """The blobs that differ from both the frame before and the one after. A score does not."""
     rows = [
         (index, *blob)
         for index in np.flatnonzero(~first[1:-1] & ~first[2:]) + 1
-        for blob in _blobs_in(frames[index], frames[[index - 1, index + 1]], backdrop)
+        for blob in _blobs_in(frames[index], frames[[index - 1, index + 1]], background)
     ]
     if not rows:
         return Blobs(*(np.zeros(0) for _ in Blobs._fields))
@@ -106,23 +69,9 @@ def sort_into_sprites(blobs: Blobs, frames: int, threshold: int) -> list[Blobs]:
     return sorted(common, key=lambda one: -len(one.frame))
 
 
-def _noise_level(sample: Frames) -> float:
-    """The standard deviation in the noisiest channel; clipping at 0 or 255 quietens the others."""
-    if len(sample) < 2:
-        return 0.0
-    changes = np.abs(np.diff(sample[:, ::3, ::3].astype(np.int16), axis=0))
-    changes = changes.reshape(-1, sample.shape[-1]).astype(np.float32)
-    quiet = changes.max(1) <= 3 + 3 * np.quantile(changes.max(1), 0.8)
-    return float(np.sqrt(np.mean(changes[quiet] ** 2, axis=0).max() / 2))
-
-
-def _shades(colours: np.ndarray, width: int) -> np.ndarray:
-    return (colours // width) @ _SHADES ** np.arange(colours.shape[-1])
-
-
-def _blobs_in(frame: Image, neighbours: Frames, backdrop: Backdrop) -> Iterator[Sequence]:
-    inked = distance(frame, backdrop.image) > backdrop.threshold
-    labels, _ = ndimage.label(inked, np.ones((3, 3)))
+def _blobs_in(frame: Image, neighbours: Frames, background: Background) -> Iterator[Sequence]:
+    foreground = distance(frame, background.image) > background.threshold
+    labels, _ = ndimage.label(foreground, np.ones((3, 3)))
     middle = (np.array(frame.shape[:2]) - 1) / 2
     for label, box in enumerate(ndimage.find_objects(labels, _MOST_BLOBS), 1):
         if box is None:
@@ -130,14 +79,16 @@ def _blobs_in(frame: Image, neighbours: Frames, backdrop: Backdrop) -> Iterator[
         inside = labels[box] == label
         colours = frame[box][inside]
         changes = distance(neighbours[:, *box][:, inside], colours)
-        if changes.max(1).min() <= 1.5 * backdrop.threshold:
+        if changes.max(1).min() <= 1.5 * background.threshold:
             continue
-        contrasts = colours - backdrop.image[box][inside].astype(float)
-        ink = np.linalg.norm(contrasts, axis=1)
-        solid = distance(colours, colours[ink.argmax()]) <= backdrop.threshold
-        centre = ink @ np.argwhere(inside) / ink.sum() + [side.start for side in box] - middle
-        area = ink.sum() / ink[solid].mean()
-        yield centre, inside.shape, area, colours[solid].mean(0), contrasts[solid].mean(0)
+        gaps = colours - background.image[box][inside].astype(float)
+        contrast = np.linalg.norm(gaps, axis=1)
+        solid = distance(colours, colours[contrast.argmax()]) <= background.threshold
+        centre = (
+            contrast @ np.argwhere(inside) / contrast.sum() + [side.start for side in box] - middle
+        )
+        area = contrast.sum() / contrast[solid].mean()
+        yield centre, inside.shape, area, colours[solid].mean(0), gaps[solid].mean(0)
 
 
 def _by_colour(blobs: Blobs, tolerance: float) -> Iterator[np.ndarray]:

@@ -19,21 +19,21 @@ NEIGHBOURS = np.array(
 )
 
 
-class Marks(eqx.Module):
-    """The pixels with the most ink, which is distance from the background beyond the noise."""
+class Foreground(eqx.Module):
+    """The pixels with the most contrast, which is distance from the background beyond the noise."""
 
-    position: Float[Array, "2 mark"]
+    position: Float[Array, "2 pixel"]
     """x to the right and y upwards, in pixels from the frame's centre."""
-    ink: Float[Array, " mark"]
-    peak: Float[Array, " mark"]
-    """The most ink on or beside the pixel, which tells an object's shade at its blurred rim."""
-    shape: Float[Array, "neighbour mark"]
-    """The ink of nearby pixels against this one's, from -1 to 1, whatever the colour."""
-    colour: Float[Array, "channel mark"]
-    background: Float[Array, "channel mark"]
+    contrast: Float[Array, " pixel"]
+    peak: Float[Array, " pixel"]
+    """The most contrast on or beside the pixel, which tells the shade of a blurred rim."""
+    shape: Float[Array, "neighbour pixel"]
+    """The contrast of nearby pixels against this one's, from -1 to 1, whatever the colour."""
+    colour: Float[Array, "channel pixel"]
+    background: Float[Array, "channel pixel"]
 
 
-def ink_of(image: Array, background: Array, threshold: ArrayLike) -> Float[Array, " pixel"]:
+def contrast_of(image: Array, background: Array, threshold: ArrayLike) -> Float[Array, " pixel"]:
     """Zero within the noise, and nearly the plain distance well beyond it."""
     squares = jnp.square(image - background).reshape(-1, image.shape[-1])
     squared = sum(squares[:, channel] for channel in range(image.shape[-1]))
@@ -41,20 +41,22 @@ def ink_of(image: Array, background: Array, threshold: ArrayLike) -> Float[Array
     return jnp.maximum(squared - jnp.square(threshold), 0) / jnp.sqrt(squared + 1e-12)
 
 
-def find_marks(image: Array, background: Array, threshold: ArrayLike, count: int) -> Marks:
-    """The `count` strongest marks. Spare places hold no ink."""
+def find_foreground(
+    image: Array, background: Array, threshold: ArrayLike, count: int
+) -> Foreground:
+    """The `count` strongest pixels. Spare places hold no contrast."""
     height, width, channels = image.shape
-    inks = ink_of(image, background, threshold)
-    ink, index = jax.lax.top_k(inks, count)
+    contrasts = contrast_of(image, background, threshold)
+    contrast, index = jax.lax.top_k(contrasts, count)
     row, column = index // width, index % width
     rows, columns = row + NEIGHBOURS[:, :1], column + NEIGHBOURS[:, 1:]
     inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-    around = inside * _pick(inks, index + (NEIGHBOURS @ [width, 1])[:, None])
-    return Marks(
+    around = inside * _pick(contrasts, index + (NEIGHBOURS @ [width, 1])[:, None])
+    return Foreground(
         position=jnp.stack([column - (width - 1) / 2, (height - 1) / 2 - row]),
-        ink=ink,
-        peak=jnp.maximum(ink, around[: len(_ADJACENT)].max(0)),
-        shape=(around - ink) / (around + ink + 0.02),
+        contrast=contrast,
+        peak=jnp.maximum(contrast, around[: len(_ADJACENT)].max(0)),
+        shape=(around - contrast) / (around + contrast + 0.02),
         colour=_pick(image.reshape(-1, channels), index).T,
         background=_pick(background.reshape(-1, channels), index).T,
     )

@@ -6,22 +6,33 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from shiftrl._storage import stored
-from shiftrl.perception.vision import grouping, scenery
-from shiftrl.perception.vision.coordinates import MEASURES, Coordinate, choose_coordinates
-from shiftrl.perception.vision.encoder import Code, Picture, ShrinkingEncoder, misplacement
-from shiftrl.perception.vision.frames import evenly_spaced
-from shiftrl.perception.vision.grouping import PIXEL_VARIANCE, Grouper, Palette
-from shiftrl.perception.vision.marks import Marks, find_marks, ink_of
+from shiftrl.perception.background import (
+    Frames,
+    is_still,
+    matching_background,
+    noise_level,
+    noise_threshold,
+    source_backgrounds,
+)
+from shiftrl.perception.encoders import object_grouping as grouping
+from shiftrl.perception.encoders.base import Code, Picture, ShrinkingEncoder, misplacement
+from shiftrl.perception.encoders.object_coordinates import MEASURES, Coordinate, choose_coordinates
+from shiftrl.perception.encoders.object_grouping import PIXEL_VARIANCE, Grouper, Palette
+from shiftrl.perception.encoders.search import Found, Search
+from shiftrl.perception.foreground import Foreground, contrast_of, find_foreground
+from shiftrl.perception.frames import evenly_spaced
 
-Reading = tuple[Marks, Palette]
+Reading = tuple[Foreground, Palette]
 
 _BLOBS = 4
 _HIDDEN = 8
 _SIZE = MEASURES.index("size")
 _CALIBRATION_FRAMES = 64
+_LOOSEST = 2.0
+"""The nats a pixel by which blobs may miss the objects. Compact objects come near zero."""
 
 
 @stored("appearance")
@@ -82,19 +93,19 @@ class ObjectEncoder(ShrinkingEncoder):
     """The sources' appearances, stacked."""
     names: tuple[str, ...] = eqx.field(static=True)
     resolution: int = eqx.field(static=True)
-    mark_count: int = eqx.field(static=True)
+    pixel_count: int = eqx.field(static=True)
 
     @property
     def parts(self) -> tuple[str, ...]:
         return tuple(f"object{index}" for index in range(len(self.usual)))
 
-    def calibrate(self, frames: scenery.Frames) -> Appearance:
-        threshold = scenery.noise_threshold(frames)
+    def calibrate(self, frames: Frames) -> Appearance:
+        threshold = noise_threshold(frames)
         known = list(np.asarray(self.sources.background))
-        background = scenery.matching_background(frames, known, threshold)
+        background = matching_background(frames, known, threshold)
         sample = frames[evenly_spaced(len(frames), _CALIBRATION_FRAMES, repeat=True)]
-        marks = _marks_of(sample, background, threshold, self.mark_count)
-        palette = grouping.matching_palette(self.grouper, marks, self.sources.palette, self.usual)
+        pixels = _foreground_of(sample, background, threshold, self.pixel_count)
+        palette = grouping.matching_palette(self.grouper, pixels, self.sources.palette, self.usual)
         return _appearance(frames, background, palette, threshold)
 
     def blur(self, appearance: Appearance, coarseness: float) -> np.ndarray:
@@ -103,8 +114,10 @@ class ObjectEncoder(ShrinkingEncoder):
         return misplacement(coarseness, extra_noise, not known) / np.asarray(self.scale)
 
     def read(self, image: Picture, appearance: Appearance) -> Reading:
-        marks = find_marks(image, appearance.background, appearance.threshold, self.mark_count)
-        return marks, appearance.palette
+        pixels = find_foreground(
+            image, appearance.background, appearance.threshold, self.pixel_count
+        )
+        return pixels, appearance.palette
 
     def encode(self, reading: Reading) -> tuple[Code, Code]:
         selection, centre, scale, usual = jax.lax.stop_gradient(
@@ -116,16 +129,16 @@ class ObjectEncoder(ShrinkingEncoder):
         return code, jnp.where(selection == 0, 1, jax.lax.stop_gradient(in_view)).min((1, 2))
 
     def reconstruction_loss(self, codes: Array, readings: Reading) -> Array:
-        """Nats a mark under the blobs, plus the error in each object's area."""
-        marks, palettes = readings
-        shares = jax.vmap(self.grouper)(marks, palettes)
-        density, log_area = jax.vmap(self.decoder)(codes, marks.position)
+        """Nats a pixel under the blobs, plus the error in each object's area."""
+        pixels, palettes = readings
+        shares = jax.vmap(self.grouper)(pixels, palettes)
+        density, log_area = jax.vmap(self.decoder)(codes, pixels.position)
         log_chance = density - jax.nn.logsumexp(log_area, axis=1)[:, None, None]
-        # A stray mark far from every blob is noise, and must not drag the blobs to it.
+        # A stray pixel far from every blob is noise, and must not drag the blobs to it.
         log_chance = jnp.logaddexp(log_chance, -12.0)
-        weights = shares * marks.ink[:, None]
+        weights = shares * pixels.contrast[:, None]
         placing = (weights * (jnp.log(shares + 1e-9) - log_chance)).sum() / (weights.sum() + 1e-9)
-        area = (weights / jax.vmap(grouping.contrast)(marks, palettes)).sum(2)
+        area = (weights / jax.vmap(grouping.full_contrast)(pixels, palettes)).sum(2)
         area, usual_area = jax.lax.stop_gradient((area, jnp.exp(self.usual[:, 0])))
         return placing + jnp.mean((jnp.exp(log_area) - area * log_area) / usual_area)
 
@@ -148,60 +161,53 @@ class ObjectEncoder(ShrinkingEncoder):
         return jax.lax.stop_gradient(side / 3 / self.scale)
 
 
-def discover_objects(
-    domains: Sequence[scenery.Frames],
-    firsts: Sequence[np.ndarray],
-    *,
-    resolution: int,
-    most: int,
-    restarts: int,
-    key: PRNGKeyArray,
-) -> tuple[ObjectEncoder, list[Appearance], float] | None:
-    """An encoder for these frames, their appearances, and how loosely blobs fit the objects.
-
-    `firsts` marks the frames that do not follow the one before. Looseness is in nats a mark,
-    and near zero for compact objects. Returns None if nothing is seen to move.
-    """
-    samples = [frames[evenly_spaced(len(frames), 200)] for frames in domains]
-    thresholds = [scenery.noise_threshold(sample) for sample in samples]
-    backgrounds = scenery.source_backgrounds(samples, thresholds)
-    scenes = list(zip(domains, backgrounds, thresholds, strict=True))
-    inked = np.concatenate([_inked_pixels(*scene) for scene in scenes])
-    if not inked.any():
+def discover(search: Search) -> Found | None:
+    """An encoder, if things move over a still background and a few blobs draw them well."""
+    domains = search.shrunk
+    if not (search.insist or all(map(is_still, domains))):
         return None
-    mark_count = min(
-        16 * int(1.15 * np.quantile(inked, 0.99) / 16 + 1), backgrounds[0][..., 0].size
+    samples = [frames[evenly_spaced(len(frames), 200)] for frames in domains]
+    thresholds = [noise_threshold(sample) for sample in samples]
+    backgrounds = source_backgrounds(samples, thresholds)
+    scenes = list(zip(domains, backgrounds, thresholds, strict=True))
+    foreground = np.concatenate([_foreground_sizes(*scene) for scene in scenes])
+    if not foreground.any():
+        return None
+    pixel_count = min(
+        16 * int(1.15 * np.quantile(foreground, 0.99) / 16 + 1), backgrounds[0][..., 0].size
     )
-    marks = [_marks_of(*scene, mark_count) for scene in scenes]
+    pixels = [_foreground_of(*scene, pixel_count) for scene in scenes]
 
     # Colours may differ between domains, so the search sees one and the rest are matched to it.
-    search_key, decoder_key = jax.random.split(key)
-    clearest = max(range(len(marks)), key=lambda domain: _range_of_motion(marks[domain]))
+    search_key, decoder_key = jax.random.split(search.key)
+    clearest = max(range(len(pixels)), key=lambda domain: _range_of_motion(pixels[domain]))
     split = len(domains[clearest]) * 4 // 5
-    held_out = jax.tree.map(lambda leaf: leaf[split:], marks[clearest])
+    held_out = jax.tree.map(lambda leaf: leaf[split:], pixels[clearest])
     grouper, palette, scatter = grouping.find_objects(
-        jax.tree.map(lambda leaf: leaf[:split], marks[clearest]),
+        jax.tree.map(lambda leaf: leaf[:split], pixels[clearest]),
         held_out,
         side=max(backgrounds[0].shape[:2]),
-        most=most,
-        restarts=restarts,
+        most=search.most_objects,
+        restarts=search.restarts,
         key=search_key,
     )
-    grouper, palette, usual = _largest_first(grouper, palette, marks[clearest])
+    if not search.insist and scatter - _contrast_entropy(np.asarray(held_out.contrast)) >= _LOOSEST:
+        return None
+    grouper, palette, usual = _largest_first(grouper, palette, pixels[clearest])
 
     palettes = [palette]
-    for domain_marks in marks:
-        rows = evenly_spaced(len(domain_marks.ink), _CALIBRATION_FRAMES, repeat=True)
-        sample = jax.tree.map(lambda leaf, rows=rows: leaf[rows], domain_marks)
+    for domain_pixels in pixels:
+        rows = evenly_spaced(len(domain_pixels.contrast), _CALIBRATION_FRAMES, repeat=True)
+        sample = jax.tree.map(lambda leaf, rows=rows: leaf[rows], domain_pixels)
         palettes.append(grouping.matching_palette(grouper, sample, palette[None], usual))
     appearances = list(map(_appearance, samples, backgrounds, palettes[1:], thresholds))
 
     measured = [
-        _measure_all(grouper, pair, usual) for pair in zip(marks, palettes[1:], strict=True)
+        _measure_all(grouper, pair, usual) for pair in zip(pixels, palettes[1:], strict=True)
     ]
     measures, in_view = (np.concatenate(part) for part in zip(*measured, strict=True))
     visible = in_view > 0.99
-    coordinates = choose_coordinates(measures, visible, firsts)
+    coordinates = choose_coordinates(measures, visible, [sample.first for sample in search.samples])
     if not coordinates:
         return None
     selection = np.stack([coordinate.weights(len(palette)) for coordinate in coordinates])
@@ -218,17 +224,17 @@ def discover_objects(
         usual=usual,
         sources=jax.tree.map(lambda *leaves: jnp.asarray(np.stack(leaves)), *appearances),
         names=tuple(coordinate.name for coordinate in coordinates),
-        resolution=resolution,
-        mark_count=mark_count,
+        resolution=search.resolution,
+        pixel_count=pixel_count,
     )
-    return encoder, appearances, scatter - _ink_entropy(np.asarray(held_out.ink))
+    return Found(encoder, appearances)
 
 
 def _measure(grouper: Grouper, reading: Reading, usual: Array) -> tuple[Array, Array]:
     """Each object's `MEASURES`, and how well it is in view."""
-    marks, palette = reading
-    cover = grouper(marks, palette) * marks.ink / grouping.contrast(marks, palette)
-    x, y = marks.position
+    pixels, palette = reading
+    cover = grouper(pixels, palette) * pixels.contrast / grouping.full_contrast(pixels, palette)
+    x, y = pixels.position
     area = cover.sum(1) + 1e-4
     x, y, stretch, tilt = (
         (cover * term).sum(1) / area for term in (x, y, x * x - y * y, 2 * x * y)
@@ -240,46 +246,50 @@ def _measure(grouper: Grouper, reading: Reading, usual: Array) -> tuple[Array, A
 
 
 _measure_all = jax.jit(jax.vmap(_measure, (None, (0, None), None)))
-_find_all_marks = jax.jit(jax.vmap(find_marks, (0, None, None, None)), static_argnums=3)
+_find_all_foreground = jax.jit(jax.vmap(find_foreground, (0, None, None, None)), static_argnums=3)
 
 
-def _marks_of(frames: np.ndarray, background: np.ndarray, threshold: float, count: int) -> Marks:
-    return jax.device_get(_find_all_marks(frames, background, np.float32(threshold), count))
+def _foreground_of(
+    frames: np.ndarray, background: np.ndarray, threshold: float, count: int
+) -> Foreground:
+    return jax.device_get(_find_all_foreground(frames, background, np.float32(threshold), count))
 
 
 @jax.jit
-def _inked_pixels(frames: Array, background: Array, threshold: Array) -> Array:
-    return jax.vmap(lambda image: jnp.count_nonzero(ink_of(image, background, threshold)))(frames)
+def _foreground_sizes(frames: Array, background: Array, threshold: Array) -> Array:
+    return jax.vmap(lambda image: jnp.count_nonzero(contrast_of(image, background, threshold)))(
+        frames
+    )
 
 
-def _range_of_motion(marks: Marks) -> float:
-    ink, position = np.asarray(marks.ink), np.asarray(marks.position)
-    centres = (position * ink[:, None]).sum(2) / (ink.sum(1, keepdims=True) + 1e-9)
+def _range_of_motion(pixels: Foreground) -> float:
+    contrast, position = np.asarray(pixels.contrast), np.asarray(pixels.position)
+    centres = (position * contrast[:, None]).sum(2) / (contrast.sum(1, keepdims=True) + 1e-9)
     return float(centres.var(0).sum())
 
 
-def _ink_entropy(ink: np.ndarray) -> float:
-    """The fewest nats that could place a mark, which a perfect drawing of each frame needs."""
-    chances = ink / (ink.sum(1, keepdims=True) + 1e-9)
-    return float(-(ink * np.log(chances + 1e-12)).sum() / (ink.sum() + 1e-9))
+def _contrast_entropy(contrast: np.ndarray) -> float:
+    """The fewest nats that could place a pixel, which a perfect drawing of each frame needs."""
+    chances = contrast / (contrast.sum(1, keepdims=True) + 1e-9)
+    return float(-(contrast * np.log(chances + 1e-12)).sum() / (contrast.sum() + 1e-9))
 
 
 def _appearance(
     frames: np.ndarray, background: np.ndarray, palette: Palette, threshold: float
 ) -> Appearance:
-    noise = scenery.noise_level(frames, background, threshold)
+    noise = noise_level(frames, background, threshold)
     return Appearance(jnp.asarray(background), palette, jnp.float32(threshold), jnp.float32(noise))
 
 
 @jax.jit
 def _largest_first(
-    grouper: Grouper, palette: Palette, marks: Marks
+    grouper: Grouper, palette: Palette, pixels: Foreground
 ) -> tuple[Grouper, Palette, Array]:
-    """Order the objects by their ink, so that their names do not depend on the seed."""
-    shares = jax.vmap(grouper, (0, None))(marks, palette)
-    order = jnp.argsort(-(shares * marks.ink[:, None]).sum((0, 2)))
+    """Order the objects by their contrast, so that their names do not depend on the seed."""
+    shares = jax.vmap(grouper, (0, None))(pixels, palette)
+    order = jnp.argsort(-(shares * pixels.contrast[:, None]).sum((0, 2)))
     ordered = eqx.tree_at(lambda grouper: grouper.output, grouper, grouper.output[order])
-    return ordered, palette[order], grouping.profile(marks, shares, palette)[order]
+    return ordered, palette[order], grouping.profile(pixels, shares, palette)[order]
 
 
 def _in_view(coordinates: Sequence[Coordinate], visible: np.ndarray) -> np.ndarray:

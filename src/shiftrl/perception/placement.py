@@ -8,10 +8,10 @@ from jaxtyping import Float, UInt8
 from scipy import ndimage
 
 from shiftrl.data.resampling import Size, turn, turned_size
-from shiftrl.perception.vision.blobs import Backdrop, Image, distance
+from shiftrl.perception.raw_background import Background, Image, distance
 
 Regions = UInt8[np.ndarray, "row column"]
-"""A backdrop without its colours: pixels that share a colour share a number."""
+"""A background without its colours: pixels that share a colour share a number."""
 
 _MOST_REGIONS = 16
 _OUTSIDE = _MOST_REGIONS
@@ -47,7 +47,7 @@ def regions_of(image: Image) -> Regions:
     return nearest[inverse].reshape(image.shape[:2]).astype(np.uint8)
 
 
-def backdrop_error(regions: Regions, image: Image) -> Callable[[Placement], float]:
+def background_error(regions: Regions, image: Image) -> Callable[[Placement], float]:
     """The share of `image`'s variance that one colour a region leaves, under each placement."""
     size = image.shape[:2]
     chosen = np.random.default_rng(0).integers(size[0] * size[1], size=_SAMPLES)
@@ -70,9 +70,9 @@ def backdrop_error(regions: Regions, image: Image) -> Callable[[Placement], floa
 def likely_placements(regions: Regions, image: Image) -> list[tuple[float, Placement]]:
     """The placements under which each region has one colour in `image`, with their errors.
 
-    The best comes first. Several remain where the backdrop is symmetric or plain.
+    The best comes first. Several remain where the background is symmetric or plain.
     """
-    size, error = image.shape[:2], backdrop_error(regions, image)
+    size, error = image.shape[:2], background_error(regions, image)
 
     def scored(degrees: float, rule: int) -> tuple[float, Placement]:
         # The picture fills the frame, or lost its corners in the turn, or kept its pixels' size.
@@ -94,12 +94,14 @@ def likely_placements(regions: Regions, image: Image) -> list[tuple[float, Place
     return [rival for rival in refined if rival[0] <= refined[0][0] + _RIVAL_MARGIN]
 
 
-def repainted(regions: Regions, backdrop: Backdrop, placement: Placement) -> tuple[Image, float]:
-    """The backdrop with each region's inside in one colour, and the share of it that was not.
+def repainted(
+    regions: Regions, background: Background, placement: Placement
+) -> tuple[Image, float]:
+    """The background with each region's inside in one colour, and the share of it that was not.
 
     This removes a sprite that stood still in all of a few frames.
     """
-    image = backdrop.image.copy()
+    image = background.image.copy()
     size = image.shape[:2]
     labels = _look_up(regions, _offsets(size) @ placement.undo).reshape(size)
     inside = ndimage.minimum_filter(labels, 3) == ndimage.maximum_filter(labels, 3)
@@ -109,8 +111,8 @@ def repainted(regions: Regions, backdrop: Backdrop, placement: Placement) -> tup
         usual = np.median(image[members], axis=0).astype(np.uint8)
         gaps = distance(image, usual)
         texture = 2 * np.quantile(gaps[members], 0.8)
-        image[members & (gaps > max(backdrop.threshold / 2, texture))] = usual
-        wrong += np.sum(gaps[members] > max(backdrop.threshold, 2 * _REGION_TOLERANCE))
+        image[members & (gaps > max(background.threshold / 2, texture))] = usual
+        wrong += np.sum(gaps[members] > max(background.threshold, 2 * _REGION_TOLERANCE))
     return image, wrong / max(inside.sum(), 1)
 
 

@@ -13,9 +13,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from shiftrl._errors import DivergedError
 from shiftrl._progress import track
-from shiftrl.perception.vision.encoder import Encoder
-from shiftrl.perception.vision.posterior import Belief, Evidence, Posterior
-from shiftrl.perception.vision.prior import Prior
+from shiftrl.perception.encoders.base import Encoder
+from shiftrl.perception.posterior import Belief, Evidence, Posterior
+from shiftrl.perception.prior import Prior
 
 WINDOW = 14
 HORIZON = 6

@@ -8,8 +8,8 @@ import shiftrl
 from shiftrl.control.sensors import sensed
 from shiftrl.data.spaces import DiscreteActions
 from shiftrl.envs.image_wrappers import AddNoise, Recolour, Rotate, Shrink
-from shiftrl.perception.vision.compass import discover_compass
-from shiftrl.perception.vision.record import Record
+from shiftrl.perception.record import Record
+from shiftrl.perception.registration import discover_registration
 
 ACTIONS = DiscreteActions((4,))
 
@@ -52,21 +52,21 @@ def low_walker(**settings):
 
 def discovered(*envs):
     records = [Record.of(shiftrl.collect(env, 500, seed)) for seed, env in enumerate(envs)]
-    compass, reframes = discover_compass(records, ACTIONS)
-    return compass, [float(reframe.degrees) for reframe in reframes]
+    registration, reframes = discover_registration(records, ACTIONS)
+    return registration, [float(reframe.degrees) for reframe in reframes]
 
 
-def bearing(compass, env, steps=50):
-    return compass.bearing_of(Record.of(shiftrl.collect(env, steps, seed=9)), ACTIONS)
+def bearing(registration, env, steps=50):
+    return registration.alignment_of(Record.of(shiftrl.collect(env, steps, seed=9)), ACTIONS)
 
 
 @pytest.mark.parametrize("width", [40, 56])
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270, 37])
 def test_a_turn_is_found_under_new_colours_and_noise_and_undone(width, degrees):
-    compass, turns = discovered(low_walker(width=width), Rotate(low_walker(width=width), 180))
+    registration, turns = discovered(low_walker(width=width), Rotate(low_walker(width=width), 180))
     assert turns == [0, 180]
     changed = AddNoise(Rotate(Recolour(low_walker(width=width), (1, 3, 17)), degrees), 2.75)
-    reframe, assumed = bearing(compass, changed)
+    reframe, assumed = bearing(registration, changed)
     assert (float(reframe.degrees), assumed) == (pytest.approx(degrees, abs=1), False)
 
     plain, turned = (
@@ -78,29 +78,29 @@ def test_a_turn_is_found_under_new_colours_and_noise_and_undone(width, degrees):
 
 
 def test_a_turn_is_found_in_shrunk_frames():
-    compass, _ = discovered(low_walker(), low_walker())
-    assert bearing(compass, Rotate(Shrink(low_walker(), 2), 270)).reframe.degrees == 270
+    registration, _ = discovered(low_walker(), low_walker())
+    assert bearing(registration, Rotate(Shrink(low_walker(), 2), 270)).reframe.degrees == 270
 
 
 def test_a_goal_that_stands_elsewhere_is_no_turn():
-    compass, turns = discovered(*(Walker(goal=angle) for angle in (0, np.pi / 2, np.pi, 0.5)))
+    registration, turns = discovered(*(Walker(goal=angle) for angle in (0, np.pi / 2, np.pi, 0.5)))
     assert turns == [0, 0, 0, 0]
-    assert bearing(compass, Walker(goal=-np.pi / 2)).reframe.degrees == 0
+    assert bearing(registration, Walker(goal=-np.pi / 2)).reframe.degrees == 0
 
 
 def test_reversed_controls_are_no_turn():
-    compass, _ = discovered(low_walker(), low_walker(gain=0.5))
-    assert bearing(compass, low_walker(gain=-1)).reframe.degrees == 0
+    registration, _ = discovered(low_walker(), low_walker(gain=0.5))
+    assert bearing(registration, low_walker(gain=-1)).reframe.degrees == 0
 
 
 def test_a_symmetric_picture_leaves_sources_upright_and_a_targets_turn_assumed():
-    compass, turns = discovered(Walker(), Rotate(Walker(), 180))
+    registration, turns = discovered(Walker(), Rotate(Walker(), 180))
     assert turns == [0, 0]
-    reframe, assumed = bearing(compass, Rotate(Walker(), 90))
+    reframe, assumed = bearing(registration, Rotate(Walker(), 90))
     assert assumed
     assert reframe.degrees in (90, 270)
 
 
 def test_one_transition_is_enough_to_ask():
-    compass, _ = discovered(low_walker(), low_walker())
-    assert bearing(compass, low_walker(), steps=1).reframe.degrees == 0
+    registration, _ = discovered(low_walker(), low_walker())
+    assert bearing(registration, low_walker(), steps=1).reframe.degrees == 0

@@ -6,11 +6,13 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import ndimage
 
+from shiftrl.perception.frames import evenly_spaced
+
 Frames = Float[np.ndarray, "frame height width channel"]
 Image = Float[np.ndarray, "height width channel"]
 Mask = Bool[np.ndarray, "height width"]
 
-FAINTEST_INK = 4 / 255
+FAINTEST_CONTRAST = 4 / 255
 SAME_SCENE = 0.8
 """Two backgrounds show one scene if this share of their pixels agree after recolouring."""
 
@@ -21,19 +23,21 @@ def noise_threshold(frames: Frames) -> float:
     """The distance from the background that noise alone seldom reaches."""
     distances = _distance(frames, np.median(frames, axis=0))
     # Objects are a minority of the pixels, so a loose first bound leaves only the noise.
-    quiet = distances[distances <= 4 * np.quantile(distances, 0.75) + FAINTEST_INK / 2]
-    return max(1.6 * float(np.quantile(quiet, 0.97)), FAINTEST_INK)
+    quiet = distances[distances <= 4 * np.quantile(distances, 0.75) + FAINTEST_CONTRAST / 2]
+    return max(1.6 * float(np.quantile(quiet, 0.97)), FAINTEST_CONTRAST)
 
 
-def is_still(frames: Frames, threshold: float) -> bool:
+def is_still(frames: Frames) -> bool:
     """Whether most pixels change by noise alone. Unlike motion, noise differs between pixels."""
+    frames = frames[evenly_spaced(len(frames), 100)]
+    threshold = noise_threshold(frames)
     deviations = frames - np.median(frames, axis=0)
-    inked = _distance(deviations, np.zeros(1, np.float32)) > threshold
-    deviations[inked] = 0
+    foreground = _distance(deviations, np.zeros(1, np.float32)) > threshold
+    deviations[foreground] = 0
     shared = np.mean(deviations[:, 1:] * deviations[:, :-1])
     shared = max(shared, np.mean(deviations[:, :, 1:] * deviations[:, :, :-1]))
-    drifting = shared > max(0.5 * np.mean(deviations**2), FAINTEST_INK**2 / 4)
-    return bool(inked.mean() < 0.25 and not drifting)
+    drifting = shared > max(0.5 * np.mean(deviations**2), FAINTEST_CONTRAST**2 / 4)
+    return bool(foreground.mean() < 0.25 and not drifting)
 
 
 def noise_level(frames: Frames, background: Image, threshold: float) -> float:
@@ -46,7 +50,7 @@ def noise_level(frames: Frames, background: Image, threshold: float) -> float:
 def source_backgrounds(domains: Sequence[Frames], thresholds: Sequence[float]) -> list[Image]:
     """Each domain's background, with objects painted out even if they hardly ever move."""
     medians = [np.median(frames, axis=0) for frames in domains]
-    # A marker that stands in another place in each domain is an object, not scenery.
+    # A marker that stands in another place in each domain is an object, not background.
     moved = np.zeros(medians[0].shape[:2], bool)
     for median in medians[1:]:
         for one, other in ((medians[0], median), (median, medians[0])):
@@ -61,7 +65,7 @@ def source_backgrounds(domains: Sequence[Frames], thresholds: Sequence[float]) -
 
 
 def matching_background(frames: Frames, known: Sequence[Image], threshold: float) -> Image:
-    """The background of a few frames, in which a resting object would pass for scenery.
+    """The background of a few frames, in which a resting object would pass for background.
 
     It is the known background that fits best once recoloured, or their own if none fits.
     """
@@ -98,7 +102,7 @@ def _recoloured(image: Image, like: Image) -> Image:
     inputs = np.column_stack([colours, np.ones(len(colours))])
     mapped = colours + np.median(wanted - colours, axis=0)
     for _ in range(10):
-        weights = 1 / (_distance(mapped, wanted) + FAINTEST_INK)[:, None]
+        weights = 1 / (_distance(mapped, wanted) + FAINTEST_CONTRAST)[:, None]
         mapped = inputs @ np.linalg.lstsq(inputs * weights, wanted * weights, rcond=1e-3)[0]
     _, groups, sizes = np.unique(
         np.round(colours * 24), axis=0, return_inverse=True, return_counts=True

@@ -17,13 +17,13 @@ from shiftrl.control.sensors import Reframe, sensed
 from shiftrl.data.spaces import Actions, DiscreteActions, Images
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.perception.base import Doubt, Perception
-from shiftrl.perception.vision.compass import Compass
-from shiftrl.perception.vision.encoder import Encoder
-from shiftrl.perception.vision.frames import block_size
-from shiftrl.perception.vision.objective import estimate_factors
-from shiftrl.perception.vision.posterior import Evidence, Posterior, RecurrentPosterior
-from shiftrl.perception.vision.prior import Prior
-from shiftrl.perception.vision.record import Record, action_features
+from shiftrl.perception.encoders.base import Encoder
+from shiftrl.perception.frames import block_size
+from shiftrl.perception.objective import estimate_factors
+from shiftrl.perception.posterior import Evidence, Posterior, RecurrentPosterior
+from shiftrl.perception.prior import Prior
+from shiftrl.perception.record import Record, action_features
+from shiftrl.perception.registration import Registration
 
 _ESTIMATION_STEPS = 1000
 _WEAKEST_EDGE = 0.03
@@ -35,7 +35,7 @@ class ObservationFactors(eqx.Module):
     """What perception knows of one domain."""
 
     appearance: PyTree
-    """theta_o: an `Appearance`, a `Lighting` or a `Look`, for objects, patches or sprites."""
+    """theta_o, in the form that the encoder gives it."""
     dynamics: Float[Array, " factor"]
     """The prior's own theta, for the recurrent posterior. The default one gets zeros."""
     reframe: Reframe | None = None
@@ -47,8 +47,8 @@ class ObservationFactors(eqx.Module):
 
 
 @final
-@stored("sight")
-class Sight(Perception):
+@stored("pixel-state-estimator")
+class PixelStateEstimator(Perception):
     """The state is the frame's code, its velocities, and the previous action."""
 
     names: tuple[str, ...] = eqx.field(static=True)
@@ -61,7 +61,7 @@ class Sight(Perception):
     actions: Actions = eqx.field(static=True)
     reframe: Reframe | None = None
     """For frames that are not turned."""
-    compass: Compass | None = None
+    registration: Registration | None = None
 
     @property
     def colliding_states(self) -> tuple[str, ...]:
@@ -88,8 +88,8 @@ class Sight(Perception):
         if len(data) == 0:
             raise InputError("the log is empty: it holds no transitions")
         reframe, assumed = self.reframe, False
-        if self.compass is not None:
-            reframe, assumed = self.compass.bearing_of(Record.of(data), self.actions)
+        if self.registration is not None:
+            reframe, assumed = self.registration.alignment_of(Record.of(data), self.actions)
         appearance = self.encoder.appearance_of(Record.of(sensed(data, reframe)), self.actions)
         dynamics = jnp.asarray(np.zeros(self.prior.transition.bias.shape[1] - 1, np.float32))
         shrinking = block_size(self.images.shape[:2], self.encoder.resolution)
@@ -180,17 +180,19 @@ def _remembered(actions: Actions) -> range:
     return range(isinstance(actions, DiscreteActions), actions.count)
 
 
-_blank = jax.jit(Sight.blank)
+_blank = jax.jit(PixelStateEstimator.blank)
 
 
 @jax.jit
-def _gather(sight: Sight, steps: Step, appearance: PyTree) -> Evidence:
-    return jax.vmap(sight._evidence, (0, None))(steps, appearance)
+def _gather(estimator: PixelStateEstimator, steps: Step, appearance: PyTree) -> Evidence:
+    return jax.vmap(estimator._evidence, (0, None))(steps, appearance)
 
 
 @jax.jit
 def _follow(
-    sight: Sight, memory: PyTree, steps: Step, factors: ObservationFactors
+    estimator: PixelStateEstimator, memory: PyTree, steps: Step, factors: ObservationFactors
 ) -> tuple[PyTree, Array]:
-    evidence = _gather(sight, steps, factors.appearance)
-    return jax.lax.scan(lambda m, row: sight._believe(m, row, factors.dynamics), memory, evidence)
+    evidence = _gather(estimator, steps, factors.appearance)
+    return jax.lax.scan(
+        lambda m, row: estimator._believe(m, row, factors.dynamics), memory, evidence
+    )

@@ -9,36 +9,31 @@ from typing import Literal, final
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray, PyTree
+from jaxtyping import PyTree
 
 from shiftrl._compilation import entry_point
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
-from shiftrl.control.sensors import Reframe, sensed
+from shiftrl.control.sensors import Reframe
 from shiftrl.data.spaces import Actions, DiscreteActions, Images, read_action_space
 from shiftrl.data.trajectories import Trajectories
-from shiftrl.perception.vision import objective, scenery
-from shiftrl.perception.vision.compass import discover_compass
-from shiftrl.perception.vision.encoder import Encoder
-from shiftrl.perception.vision.frames import block_size, evenly_spaced
-from shiftrl.perception.vision.objective import Model, Steps
-from shiftrl.perception.vision.objects import discover_objects
-from shiftrl.perception.vision.patches import principal_patches
-from shiftrl.perception.vision.posterior import Evidence, recurrent_posterior, window_posterior
-from shiftrl.perception.vision.prior import untrained_prior
-from shiftrl.perception.vision.record import Record, action_features
-from shiftrl.perception.vision.sight import Sight, state_names
-from shiftrl.perception.vision.sprites import discover_sprites
+from shiftrl.perception import objective
+from shiftrl.perception.encoders import ENCODERS
+from shiftrl.perception.encoders.base import Encoder, ShrinkingEncoder
+from shiftrl.perception.encoders.search import Found, Search
+from shiftrl.perception.objective import Model, Steps
+from shiftrl.perception.pixels import PixelStateEstimator, state_names
+from shiftrl.perception.posterior import Evidence, recurrent_posterior, window_posterior
+from shiftrl.perception.prior import untrained_prior
+from shiftrl.perception.record import Record, action_features
 
 FEWEST_TRANSITIONS = 100
 MOST_TRAINING_STEPS = 20_000
 MOST_TRAINING_BYTES = 256 * 2**20
 
-_SURVEY_STEPS = 4000
-_LOOSEST_OBJECTS = 2.0
 _FACTORS = 2
 _REMEMBERED_FITS = 16
-_LATEST_FITS: dict[tuple, Sight] = {}
+_LATEST_FITS: dict[tuple, PixelStateEstimator] = {}
 
 
 @final
@@ -60,7 +55,7 @@ class MiSSVAE:
         updates: Gradient steps of the joint training.
     """
 
-    encoder: Literal["auto", "objects", "sprites", "patches"] = "auto"
+    encoder: str = "auto"
     posterior: Literal["window", "recurrent"] = "window"
     resolution: int = 64
     history: int = 6
@@ -70,8 +65,7 @@ class MiSSVAE:
     updates: int = 1000
 
     def __post_init__(self) -> None:
-        encoders = ("auto", "objects", "sprites", "patches")
-        choices = {"encoder": encoders, "posterior": ("window", "recurrent")}
+        choices = {"encoder": ("auto", *ENCODERS), "posterior": ("window", "recurrent")}
         for name, allowed in choices.items():
             if getattr(self, name) not in allowed:
                 raise InputError(f"{name} must be one of {allowed}, got {getattr(self, name)!r}")
@@ -89,7 +83,7 @@ class MiSSVAE:
                 raise InputError(f"{name} must be an integer from {least} to {most}, got {value!r}")
 
     @entry_point
-    def fit(self, data: Mapping[str, Trajectories], seed: int) -> Sight:
+    def fit(self, data: Mapping[str, Trajectories], seed: int) -> PixelStateEstimator:
         """Find an encoder, then train it with the posterior, the prior and theta.
 
         The latest fits are remembered, so methods that are compared on one seed share theirs.
@@ -98,25 +92,27 @@ class MiSSVAE:
         task = self, seed, images, actions, _digest(data)
         if task not in _LATEST_FITS:
             _LATEST_FITS[task] = self._fit(data, seed, images, actions)
-        sight = _LATEST_FITS[task]
+        estimator = _LATEST_FITS[task]
         for outdated in list(_LATEST_FITS)[:-_REMEMBERED_FITS]:
             del _LATEST_FITS[outdated]
-        return sight
+        return estimator
 
     def _fit(
         self, data: Mapping[str, Trajectories], seed: int, images: Images, actions: Actions
-    ) -> Sight:
+    ) -> PixelStateEstimator:
         encoder_key, posterior_key, prior_key, train_key = jax.random.split(jax.random.key(seed), 4)
-        seen = [Record.of(part) for part in data.values()]
-        still = _has_background(seen[0].thinned(100).shrunk(self.resolution))
-        sprites = self._sprite_encoder(seen, actions, still)
-        upright, compass = None if sprites else Reframe.of(images.shape[:2]), None
-        sensors = sprites[1] if sprites else [upright] * len(data)
-        if still and not sprites:
-            compass, sensors = discover_compass(seen, actions)
-        records = [Record.of(sensed(*pair)) for pair in zip(data.values(), sensors, strict=True)]
-        encoder, appearances = sprites or self._first_encoder(records, encoder_key)
 
+        # The encoder and decoder, and each domain's theta_o.
+        settings = self.resolution, self.most_objects, self.restarts, self.code_size
+        seen = [Record.of(part) for part in data.values()]
+        search = Search(seen, actions, encoder_key, *settings, insist=self.encoder != "auto")
+        encoder, appearances = self._discover(search)
+        upright, registration = None, None
+        if isinstance(encoder, ShrinkingEncoder):
+            upright, registration = Reframe.of(images.shape[:2]), search.registered[0]
+        records = search.upright if upright else search.seen_through(appearances)
+
+        # The posterior, q(s | the frames and actions so far).
         steps = _read(encoder, appearances, records, actions)
         rewards = steps.reward[~steps.first]
         reward_scale = np.array([rewards.mean(), rewards.std() or 1], np.float32)
@@ -131,6 +127,8 @@ class MiSSVAE:
             if recurrent
             else window
         )
+
+        # The masked prior, p(s' | s, a, theta), and then all of them together.
         prior = untrained_prior(
             posterior, codes=codes.shape[1], actions=actions.count, factors=_FACTORS, key=prior_key
         )
@@ -139,45 +137,14 @@ class MiSSVAE:
         model, loss = objective.train(model, steps, updates=self.updates, key=train_key)
         scores = jnp.asarray(reward_scale), jnp.asarray(np.float32(loss))
         names, parts = state_names(encoder, posterior, actions), model[:3]
-        return Sight(names, *parts, *scores, images, actions, upright, compass)
+        return PixelStateEstimator(names, *parts, *scores, images, actions, upright, registration)
 
-    def _sprite_encoder(
-        self, records: Sequence[Record], actions: Actions, still: bool
-    ) -> tuple[Encoder, Sequence[PyTree]] | None:
-        """The sprite encoder if it is asked for, or if shrinking the frames would not do."""
-        sizes = (record.data.observations.shape[1:3] for record in records)
-        block = max(block_size(size, self.resolution) for size in sizes)
-        insist = self.encoder == "sprites"
-        if not insist and not (self.encoder == "auto" and still and block > 1):
-            return None
-        found = discover_sprites(records, actions, self.most_objects)
-        if found is None and insist:
-            raise InputError('no moving sprite was found in the frames; try encoder="patches"')
-        if found is not None and (insist or found[0].scene.areas.min() < block**2):
-            return found
-        return None
-
-    def _first_encoder(
-        self, records: Sequence[Record], key: PRNGKeyArray
-    ) -> tuple[Encoder, Sequence[PyTree]]:
-        """The encoder that suits the scene, and each domain's appearance under it."""
-        surveys = [record.thinned(max(_SURVEY_STEPS // len(records), 50)) for record in records]
-        domains = [survey.shrunk(self.resolution) for survey in surveys]
-        insist = self.encoder == "objects"
-        if insist or (self.encoder == "auto" and all(map(_has_background, domains))):
-            found = discover_objects(
-                domains,
-                [survey.first for survey in surveys],
-                resolution=self.resolution,
-                most=self.most_objects,
-                restarts=self.restarts,
-                key=key,
-            )
-            if found is not None and (insist or found[2] < _LOOSEST_OBJECTS):
-                return found[:2]
-            if insist:
-                raise InputError('no moving object was found in the frames; try encoder="patches"')
-        return principal_patches(domains, resolution=self.resolution, size=self.code_size, key=key)
+    def _discover(self, search: Search) -> Found:
+        for name in [self.encoder] if search.insist else ENCODERS:
+            if found := ENCODERS[name](search):
+                return found
+        kind = self.encoder.removesuffix("s")
+        raise InputError(f'no moving {kind} was found in the frames; try encoder="patches"')
 
 
 def _digest(data: Mapping[str, Trajectories]) -> bytes:
@@ -187,11 +154,6 @@ def _digest(data: Mapping[str, Trajectories]) -> bytes:
         for column in (*frames, part.actions, part.rewards, part.terminations, part.episode_starts):
             digest.update(b"none" if column is None else np.ascontiguousarray(column).data)
     return digest.digest()
-
-
-def _has_background(frames: scenery.Frames) -> bool:
-    sample = frames[evenly_spaced(len(frames), 100)]
-    return scenery.is_still(sample, scenery.noise_threshold(sample))
 
 
 def _spaces(data: Mapping[str, Trajectories]) -> tuple[Images, Actions]:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from shiftrl._storage import stored
-from shiftrl.perception.vision.encoder import Code
+from shiftrl.perception.encoders.base import Code
 
 State = Float[Array, " state"]
 

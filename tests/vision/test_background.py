@@ -3,7 +3,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shiftrl.perception.vision import scenery
+from shiftrl.perception.background import (
+    FAINTEST_CONTRAST,
+    is_still,
+    matching_background,
+    noise_level,
+    noise_threshold,
+    source_backgrounds,
+)
 
 SPECKLE = np.random.default_rng(0).uniform(0.1, 0.45, (24, 32, 3)).astype(np.float32)
 GRADIENT = np.linspace(0.2, 0.5, 32, dtype=np.float32)[:, None] * np.ones((24, 1, 3), np.float32)
@@ -18,7 +25,7 @@ def film(background, columns, noise=0.0):
 
 
 def backgrounds_of(*domains):
-    return scenery.source_backgrounds(domains, [scenery.noise_threshold(one) for one in domains])
+    return source_backgrounds(domains, [noise_threshold(one) for one in domains])
 
 
 def test_an_object_that_only_trembles_is_painted_out():
@@ -40,7 +47,7 @@ def test_a_marker_that_differs_between_domains_is_not_scenery():
 @given(st.lists(st.floats(0.3, 1.5), min_size=3, max_size=3), st.floats(0, 0.2))
 def test_a_tinted_background_is_recovered_behind_a_resting_object(gain, offset):
     tinted = (SPECKLE * gain + offset).astype(np.float32)
-    found = scenery.matching_background(film(tinted, [7] * 5), [SPECKLE], scenery.FAINTEST_INK)
+    found = matching_background(film(tinted, [7] * 5), [SPECKLE], FAINTEST_CONTRAST)
     np.testing.assert_allclose(found, tinted, atol=0.01)
 
 
@@ -50,32 +57,32 @@ def test_flat_colours_may_change_in_any_way():
 
     new = stripes([0.7, 0.1, 0.9, 0.3])
     known = [stripes([0.1, 0.3, 0.5, 0.7])]
-    found = scenery.matching_background(film(new, [7] * 5), known, scenery.FAINTEST_INK)
+    found = matching_background(film(new, [7] * 5), known, FAINTEST_CONTRAST)
     np.testing.assert_allclose(found, new, atol=0.01)
 
 
 def test_an_unknown_background_is_taken_from_the_frames():
-    found = scenery.matching_background(film(SPECKLE, range(25)), [GRADIENT], scenery.FAINTEST_INK)
+    found = matching_background(film(SPECKLE, range(25)), [GRADIENT], FAINTEST_CONTRAST)
     np.testing.assert_allclose(found, SPECKLE, atol=1e-6)
 
 
 @pytest.mark.parametrize("noise", [2, 10])
 def test_the_noise_is_measured_and_stays_under_the_threshold(noise):
     frames = film(GRADIENT, list(range(25)) * 2, noise / 255)
-    threshold = scenery.noise_threshold(frames)
-    assert scenery.noise_level(frames, GRADIENT, threshold) == pytest.approx(noise, rel=0.05)
+    threshold = noise_threshold(frames)
+    assert noise_level(frames, GRADIENT, threshold) == pytest.approx(noise, rel=0.05)
     assert np.mean(np.linalg.norm(frames - GRADIENT, axis=-1)[:, :8] > threshold) < 1e-3
-    assert scenery.is_still(frames, threshold)
+    assert is_still(frames)
 
 
 def test_a_scrolling_picture_has_no_background():
     frames = np.stack([np.roll(GRADIENT, shift, axis=1) for shift in range(32)])
-    assert not scenery.is_still(frames, scenery.noise_threshold(frames))
+    assert not is_still(frames)
 
 
 def test_blurred_edges_are_scenery_and_a_resting_object_is_not():
     sharp = np.repeat(np.float32([0.1, 0.5]), [4, 28])[:, None] * np.ones((24, 1, 1), np.float32)
     blurred = sharp.copy()
     blurred[:, 3:5] = [[0.2], [0.4]]
-    found = scenery.matching_background(film(blurred, [15] * 5), [sharp], scenery.FAINTEST_INK)
+    found = matching_background(film(blurred, [15] * 5), [sharp], FAINTEST_CONTRAST)
     np.testing.assert_allclose(found, blurred, atol=0.01)

@@ -9,12 +9,12 @@ from jaxtyping import Array, Float, PyTree
 from shiftrl._errors import InputError
 from shiftrl.control.sensors import sensed
 from shiftrl.data.trajectories import Trajectories
-from shiftrl.perception.vision.encoder import Encoder
-from shiftrl.perception.vision.frames import shrink
-from shiftrl.perception.vision.prior import Prior
-from shiftrl.perception.vision.record import action_features
-from shiftrl.perception.vision.scenery import Frames
-from shiftrl.perception.vision.sight import ObservationFactors, Sight
+from shiftrl.perception.background import Frames
+from shiftrl.perception.encoders.base import Encoder
+from shiftrl.perception.frames import shrink
+from shiftrl.perception.pixels import ObservationFactors, PixelStateEstimator
+from shiftrl.perception.prior import Prior
+from shiftrl.perception.record import action_features
 
 
 class Replay(NamedTuple):
@@ -25,7 +25,9 @@ class Replay(NamedTuple):
     predicted: Frames
 
 
-def replay(sight: Sight, data: Trajectories, factors: ObservationFactors, steps: int) -> Replay:
+def replay(
+    estimator: PixelStateEstimator, data: Trajectories, factors: ObservationFactors, steps: int
+) -> Replay:
     """The last `steps` steps of the longest episode in `data`, or as many as it has."""
     bounds = np.append(np.flatnonzero(data.episode_starts), len(data))
     longest = np.argmax(np.diff(bounds))
@@ -33,27 +35,29 @@ def replay(sight: Sight, data: Trajectories, factors: ObservationFactors, steps:
     if len(episode) < 2:
         raise InputError("a replay needs an episode of at least two steps")
     count = min(steps + 1, len(episode) - 1)
-    codes, velocities = len(sight.encoder.names), len(sight.posterior.moving)
-    states = sight.states(episode, factors).next_observations[-count:, : codes + velocities]
+    codes, velocities = len(estimator.encoder.names), len(estimator.posterior.moving)
+    states = estimator.states(episode, factors).next_observations[-count:, : codes + velocities]
 
-    taken = action_features(sight.actions, sight.actions.encode(episode.actions)[-count:])
-    dynamics = sight.dynamics_factors(data, factors)
-    ahead = _forecast(sight.prior, states[0], np.stack([taken[:-1], taken[1:]], axis=1), dynamics)
+    taken = action_features(estimator.actions, estimator.actions.encode(episode.actions)[-count:])
+    dynamics = estimator.dynamics_factors(data, factors)
+    ahead = _forecast(
+        estimator.prior, states[0], np.stack([taken[:-1], taken[1:]], axis=1), dynamics
+    )
     frames = sensed(episode, factors.reframe).next_observations[-count:]
     return Replay(
-        np.stack([shrink(frame, sight.encoder.resolution) for frame in frames]),
-        _draw(sight.encoder, states[:, :codes], factors.appearance),
-        _draw(sight.encoder, np.vstack([states[:1], ahead])[:, :codes], factors.appearance),
+        np.stack([shrink(frame, estimator.encoder.resolution) for frame in frames]),
+        _draw(estimator.encoder, states[:, :codes], factors.appearance),
+        _draw(estimator.encoder, np.vstack([states[:1], ahead])[:, :codes], factors.appearance),
     )
 
 
 def traversals(
-    sight: Sight, factors: ObservationFactors, levels: Float[np.ndarray, " level"]
+    estimator: PixelStateEstimator, factors: ObservationFactors, levels: Float[np.ndarray, " level"]
 ) -> dict[str, Frames]:
     """For each dimension of the code, the frames drawn as it alone goes through `levels`."""
-    names = sight.encoder.names
+    names = estimator.encoder.names
     return {
-        name: _draw(sight.encoder, np.outer(levels, direction), factors.appearance)
+        name: _draw(estimator.encoder, np.outer(levels, direction), factors.appearance)
         for name, direction in zip(names, np.eye(len(names)), strict=True)
     }
 

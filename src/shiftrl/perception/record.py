@@ -10,8 +10,8 @@ from jaxtyping import Bool, Float, UInt8
 
 from shiftrl.data.spaces import Actions, DiscreteActions
 from shiftrl.data.trajectories import Trajectories
-from shiftrl.perception.vision.frames import evenly_spaced, shrink
-from shiftrl.perception.vision.scenery import Frames
+from shiftrl.perception.background import Frames
+from shiftrl.perception.frames import evenly_spaced, shrink
 
 CHUNK = 64
 """Frames are decoded this many at a time, which bounds memory and needs one compilation."""

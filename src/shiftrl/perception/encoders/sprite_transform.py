@@ -18,8 +18,8 @@ from shiftrl._storage import stored
 from shiftrl.control.sensors import Reader, Reframe, Sensor
 from shiftrl.data.spaces import Shape
 from shiftrl.perception.base import Doubt
-from shiftrl.perception.vision.blobs import Image
-from shiftrl.perception.vision.placement import Placement
+from shiftrl.perception.placement import Placement
+from shiftrl.perception.raw_background import Image
 
 _MOST_MISFIT = 0.04
 _MOST_STRAYS = 0.4
@@ -33,15 +33,15 @@ _BLOCK = 128
 
 
 @final
-@stored("look")
-class Look(Sensor):
+@stored("observation-transform")
+class ObservationTransform(Sensor):
     """How one domain's frames differ from those of the reference source."""
 
     degrees: Float[np.ndarray, ""]
     scale: Float[np.ndarray, " 2"]
     shape: Int[np.ndarray, " 3"]
-    padded_backdrop: UInt8[np.ndarray, " bytes"]
-    """Flat and padded, so that looks of different shapes can be stacked."""
+    padded_background: UInt8[np.ndarray, " bytes"]
+    """Flat and padded, so that transforms of different shapes can be stacked."""
     palette: Float[np.ndarray, "sprite channel"]
     noise: Float[np.ndarray, ""]
     threshold: Int[np.ndarray, ""]
@@ -52,7 +52,7 @@ class Look(Sensor):
     found: Bool[np.ndarray, " sprite"]
     """Whether the sprite's colour is known in this domain."""
     misfit: Float[np.ndarray, ""]
-    """The share of the backdrop that this look leaves unexplained."""
+    """The share of the background that this transform leaves unexplained."""
     strays: Float[np.ndarray, ""]
     """The share of what moved that is no known sprite in its lane."""
 
@@ -61,20 +61,20 @@ class Look(Sensor):
         return Placement(float(self.degrees), self.scale)
 
     @property
-    def backdrop(self) -> Image:
-        return np.asarray(self.padded_backdrop)[: math.prod(self.shape)].reshape(self.shape)
+    def background(self) -> Image:
+        return np.asarray(self.padded_background)[: math.prod(self.shape)].reshape(self.shape)
 
     @property
     def edges(self) -> Bool[np.ndarray, "row column 1"]:
-        steps = ndimage.morphological_gradient(self.backdrop, (3, 3, 1))
+        steps = ndimage.morphological_gradient(self.background, (3, 3, 1))
         return steps.max(-1, keepdims=True) > self.threshold
 
-    def doubt(self, sources: Sequence["Look"]) -> Doubt | None:
-        """Why this look should not be trusted, judged by how well the `sources`' own fit."""
+    def doubt(self, sources: Sequence["ObservationTransform"]) -> Doubt | None:
+        """Why this transform should not be trusted, judged by how well the `sources`' own fit."""
         family = "No turn, scale, colours and noise level make these frames match the sources'"
-        if self.misfit > _MOST_MISFIT + 2 * min(look.misfit for look in sources):
-            return Doubt(True, f"{family}: {self.misfit:.0%} of the backdrop is out of place.")
-        if self.strays > _MOST_STRAYS + min(look.strays for look in sources):
+        if self.misfit > _MOST_MISFIT + 2 * min(transform.misfit for transform in sources):
+            return Doubt(True, f"{family}: {self.misfit:.0%} of the background is out of place.")
+        if self.strays > _MOST_STRAYS + min(transform.strays for transform in sources):
             return Doubt(True, f"{family}: {self.strays:.0%} of what moves is no known sprite.")
         if not self.found.all():
             missing = " and ".join(f"sprite{index}" for index in np.flatnonzero(~self.found))
@@ -84,47 +84,51 @@ class Look(Sensor):
 
     def open(self, shape: Shape) -> Reader:
         """Reads a frame as each sprite's row, column and area, in the reference's pixels."""
-        backdrop = self.backdrop
-        if shape[:2] != backdrop.shape[:2]:
+        background = self.background
+        if shape[:2] != background.shape[:2]:
             raise InputError(
-                f"theta_o was estimated for frames of shape {backdrop.shape}, not {shape}; "
+                f"theta_o was estimated for frames of shape {background.shape}, not {shape}; "
                 "adapt to the new frames first"
             )
         lanes = np.array([*self.lanes, self.arena], float)
         log_areas = np.log(np.diff(lanes, axis=1)).sum((1, 2))
-        rows, palette = backdrop.reshape(shape[0], -1), np.array(self.palette, float)
+        rows, palette = background.reshape(shape[0], -1), np.array(self.palette, float)
         known = rows, int(self.threshold), self.placement.undo, palette, lanes, log_areas
         return lambda frame: _locate(np.ascontiguousarray(frame).reshape(rows.shape), *known)
 
 
 @final
-@stored("any-look")
-class AnyLook(Sensor):
-    """Perception that is told no domain: each frame is read under the source look nearest to it.
+@stored("nearest-transform")
+class NearestTransform(Sensor):
+    """Perception that is told no domain: each frame is read as in the source nearest to it.
 
     Frames of a shape that no source has are first resized to the source shape nearest in area.
-    That blurs the backdrop's edges in a new way, so nothing is seen on them.
+    That blurs the background's edges in a new way, so nothing is seen on them.
     """
 
-    looks: tuple[Look, ...]
+    transforms: tuple[ObservationTransform, ...]
 
     def open(self, shape: Shape) -> Reader:
-        sizes = [look.backdrop.shape[:2] for look in self.looks]
+        sizes = [transform.background.shape[:2] for transform in self.transforms]
         area = math.prod(shape[:2])
         size = min(sizes, key=lambda one: (one != shape[:2], abs(math.log(math.prod(one) / area))))
         resize = Reframe.of(size).open(shape)
-        looks = [look for look, own in zip(self.looks, sizes, strict=True) if own == size]
-        readers = [look.open(size) for look in looks]
-        probes = np.array([look.backdrop.ravel()[::_PROBE_STRIDE] for look in looks], np.int16)
-        thresholds = np.array([[look.threshold] for look in looks])
-        edges = [look.edges if resize else None for look in looks]
+        transforms = [
+            transform for transform, own in zip(self.transforms, sizes, strict=True) if own == size
+        ]
+        readers = [transform.open(size) for transform in transforms]
+        probes = np.array(
+            [transform.background.ravel()[::_PROBE_STRIDE] for transform in transforms], np.int16
+        )
+        thresholds = np.array([[transform.threshold] for transform in transforms])
+        edges = [transform.edges if resize else None for transform in transforms]
 
         def read(frame: np.ndarray) -> np.ndarray:
             frame = resize(frame) if resize else frame
             differing = np.abs(probes - frame.ravel()[::_PROBE_STRIDE]) > thresholds
             nearest = differing.sum(1).argmin()
             if (blurred := edges[nearest]) is not None:
-                frame = np.where(blurred, looks[nearest].backdrop, np.atleast_3d(frame))
+                frame = np.where(blurred, transforms[nearest].background, np.atleast_3d(frame))
             return readers[nearest](frame)
 
         return read
@@ -133,7 +137,7 @@ class AnyLook(Sensor):
 @kernel()
 def _locate(
     frame: np.ndarray,
-    backdrop: np.ndarray,
+    background: np.ndarray,
     threshold: int,
     undo: np.ndarray,
     palette: np.ndarray,
@@ -147,7 +151,7 @@ def _locate(
     sprites, channels = palette.shape
     height, width = frame.shape[0], frame.shape[1] // channels
     totals, costs = np.zeros((sprites, 3)), np.empty(sprites)
-    for pixel in _foreground(frame.ravel(), backdrop.ravel(), channels, threshold):
+    for pixel in _foreground(frame.ravel(), background.ravel(), channels, threshold):
         row, column = divmod(pixel, width)
         down, across = row - (height - 1) / 2, column - (width - 1) / 2
         y, x = down * undo[0, 0] + across * undo[1, 0], down * undo[0, 1] + across * undo[1, 1]
@@ -156,7 +160,7 @@ def _locate(
         for sprite in range(sprites):
             in_lane = _within(lanes, sprite, y, x)
             costs[sprite] = log_areas[sprite] if in_lane else log_areas[-1] + _OFF_LANE_COST
-        owner, cover = _owner(frame, backdrop, row, column, threshold, palette, costs)
+        owner, cover = _owner(frame, background, row, column, threshold, palette, costs)
         totals[owner, 0] += cover * y
         totals[owner, 1] += cover * x
         totals[owner, 2] += cover
@@ -172,10 +176,10 @@ def _locate(
 
 
 @kernel()
-def _foreground(frame: np.ndarray, backdrop: np.ndarray, channels: int, threshold: int) -> list:
+def _foreground(frame: np.ndarray, background: np.ndarray, channels: int, threshold: int) -> list:
     pixels: list[int] = []
     for start in range(0, len(frame), _BLOCK):
-        seen, under = frame[start : start + _BLOCK], backdrop[start : start + _BLOCK]
+        seen, under = frame[start : start + _BLOCK], background[start : start + _BLOCK]
         largest = np.uint8(0)
         for index in range(len(seen)):  # No branch and all in uint8, so that it is vectorised.
             largest = max(largest, _gap(seen[index], under[index]))
@@ -191,7 +195,7 @@ def _foreground(frame: np.ndarray, backdrop: np.ndarray, channels: int, threshol
 @kernel(inline="always")
 def _owner(
     frame: np.ndarray,
-    backdrop: np.ndarray,
+    background: np.ndarray,
     row: int,
     column: int,
     threshold: int,
@@ -201,33 +205,36 @@ def _owner(
     """The sprite whose colour and lane best explain a pixel, and how much of it that covers."""
     sprites, channels = palette.shape
     start, owner, owned, least = column * channels, 0, 0.0, np.inf
-    # At a blurred edge of the backdrop, what the sprite hides has a neighbour's colour.
+    # At a blurred edge of the background, what the sprite hides has a neighbour's colour.
     for down, across in ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)):
-        near_row = min(max(row + down, 0), len(backdrop) - 1)
-        near_start = min(max(start + across * channels, 0), backdrop.shape[1] - channels)
+        near_row = min(max(row + down, 0), len(background) - 1)
+        near_start = min(max(start + across * channels, 0), background.shape[1] - channels)
         step = np.uint8(0)
         for channel in range(channels):
-            here, there = backdrop[row, start + channel], backdrop[near_row, near_start + channel]
+            here, there = (
+                background[row, start + channel],
+                background[near_row, near_start + channel],
+            )
             step = max(step, _gap(here, there))
         if (down or across) and step <= threshold:
             continue
         for sprite in range(sprites):
-            ink, full, overlap = 0.0, 1e-9, 0.0
+            contrast, full, overlap = 0.0, 1e-9, 0.0
             for channel in range(channels):
-                change = float(frame[row, start + channel]) - backdrop[row, start + channel]
-                contrast = palette[sprite, channel] - backdrop[near_row, near_start + channel]
-                ink, full, overlap = (
-                    ink + change**2,
-                    full + contrast**2,
-                    overlap + change * contrast,
+                change = float(frame[row, start + channel]) - background[row, start + channel]
+                lead = palette[sprite, channel] - background[near_row, near_start + channel]
+                contrast, full, overlap = (
+                    contrast + change**2,
+                    full + lead**2,
+                    overlap + change * lead,
                 )
             cover = min(max(overlap / full, 0.0), _MOST_COVER)
-            error = ink - 2 * cover * overlap + cover**2 * full
+            error = contrast - 2 * cover * overlap + cover**2 * full
             cost = costs[sprite] + max(
                 _PARTIAL_COVER_COST * (1 - cover), _EXCESS_COVER_COST * (cover - 1)
             )
-            cost += error / (threshold**2 / 4 + 0.01 * ink)
-            if cost < least and error < ink / 4:
+            cost += error / (threshold**2 / 4 + 0.01 * contrast)
+            if cost < least and error < contrast / 4:
                 owner, owned, least = sprite, cover, cost
     return owner, owned
 

@@ -1,4 +1,4 @@
-"""Sorting marks into objects, and finding out without labels how many objects there are."""
+"""Sorting pixels into objects, and finding out without labels how many objects there are."""
 
 from functools import reduce
 
@@ -10,15 +10,15 @@ import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from shiftrl._storage import stored
-from shiftrl.perception.vision.marks import NEIGHBOURS, Marks
+from shiftrl.perception.foreground import NEIGHBOURS, Foreground
 
 Palette = Float[Array, "object channel"]
-Shares = Float[Array, "object mark"]
+Shares = Float[Array, "object pixel"]
 
 PIXEL_VARIANCE = 0.15
 """No blob is narrower than this, in square pixels."""
 OBJECT_COST = 0.12
-"""The nats a mark that one more object must save. Cutting a bar in two saves less."""
+"""The nats a pixel that one more object must save. Cutting a bar in two saves less."""
 POSITION_COST = 0.3
 """Likewise for telling objects apart by where they are, which fails when they go elsewhere."""
 
@@ -31,7 +31,7 @@ _SAME_COLOUR = 0.08
 
 @stored("grouper")
 class Grouper(eqx.Module):
-    """Shares each mark between the objects by its colour, the shape around it, and its place."""
+    """Shares each pixel between the objects by its colour, the shape around it, and its place."""
 
     hidden: Float[Array, "hidden feature"]
     output: Float[Array, "object hidden"]
@@ -39,11 +39,11 @@ class Grouper(eqx.Module):
     position_scale: Float[Array, ""]
     """Zero if place is ignored."""
 
-    def __call__(self, marks: Marks, palette: Palette, active: Array | None = None) -> Shares:
-        place = marks.position * jax.lax.stop_gradient(self.position_scale)
-        features = jnp.concatenate([marks.shape, place, jnp.ones_like(place[:1])])
+    def __call__(self, pixels: Foreground, palette: Palette, active: Array | None = None) -> Shares:
+        place = pixels.position * jax.lax.stop_gradient(self.position_scale)
+        features = jnp.concatenate([pixels.shape, place, jnp.ones_like(place[:1])])
         by_form = self.output @ jax.nn.relu(self.hidden @ features)
-        by_hue, by_shade = _colour_mismatch(marks, palette)
+        by_hue, by_shade = _colour_mismatch(pixels, palette)
         hue_weight, shade_weight = jnp.exp(self.log_sharpness)
         logits = by_form - hue_weight * by_hue - shade_weight * by_shade
         if active is not None:
@@ -53,37 +53,40 @@ class Grouper(eqx.Module):
         return odds / sum(odds)
 
 
-def contrast(marks: Marks, palette: Palette) -> Shares:
-    """The ink of each mark if each object covered it fully."""
+def full_contrast(pixels: Foreground, palette: Palette) -> Shares:
+    """The contrast of each pixel if each object covered it fully."""
     gaps = [
-        level[:, None] - under for level, under in zip(palette.T, marks.background, strict=True)
+        level[:, None] - under for level, under in zip(palette.T, pixels.background, strict=True)
     ]
     return jnp.sqrt(sum(gap**2 for gap in gaps) + 1e-3)
 
 
-def _colour_mismatch(marks: Marks, palette: Palette) -> tuple[Shares, Shares]:
-    """How far each mark is from each object in hue, which blur leaves alone, and in shade."""
-    seen = marks.colour - marks.background
-    full = contrast(marks, palette)
-    channels = zip(palette.T, marks.background, seen, strict=True)
+def _colour_mismatch(pixels: Foreground, palette: Palette) -> tuple[Shares, Shares]:
+    """How far each pixel is from each object in hue, which blur leaves alone, and in shade."""
+    seen = pixels.colour - pixels.background
+    full = full_contrast(pixels, palette)
+    channels = zip(palette.T, pixels.background, seen, strict=True)
     overlap = sum((level[:, None] - under) * change for level, under, change in channels)
     cosine = overlap / (full * jnp.sqrt(sum(seen**2) + 1e-8))
-    return 1 - cosine, jnp.square((marks.peak - full) / (marks.peak + full))
+    return 1 - cosine, jnp.square((pixels.peak - full) / (pixels.peak + full))
 
 
-def mean_colours(marks: Marks, shares: Float[Array, "frame object mark"]) -> Palette:
+def mean_colours(pixels: Foreground, shares: Float[Array, "frame object pixel"]) -> Palette:
     """Each object's colour over a batch of frames, read mostly from its fully covered pixels."""
-    weights = shares**2 * (marks.ink * (marks.ink / (marks.peak + 1e-6)) ** 4)[:, None] + 1e-12
-    return jnp.einsum("fkn,fcn->kc", weights, marks.colour) / weights.sum((0, 2))[:, None]
+    weights = (
+        shares**2 * (pixels.contrast * (pixels.contrast / (pixels.peak + 1e-6)) ** 4)[:, None]
+        + 1e-12
+    )
+    return jnp.einsum("fkn,fcn->kc", weights, pixels.colour) / weights.sum((0, 2))[:, None]
 
 
-def scatter(marks: Marks, shares: Float[Array, "frame object mark"]) -> Float[Array, ""]:
-    """Nats to place a mark of a batch, if each object is one Gaussian blob that only moves.
+def scatter(pixels: Foreground, shares: Float[Array, "frame object pixel"]) -> Float[Array, ""]:
+    """Nats to place a pixel of a batch, if each object is one Gaussian blob that only moves.
 
     This is the mixture's variational bound, with its weights and shapes at their best values.
     """
-    weights = shares * marks.ink[:, None] / (marks.ink.sum() + 1e-9)
-    x, y = marks.position[:, None, 0], marks.position[:, None, 1]
+    weights = shares * pixels.contrast[:, None] / (pixels.contrast.sum() + 1e-9)
+    x, y = pixels.position[:, None, 0], pixels.position[:, None, 1]
     mass = weights.sum(2, keepdims=True) + 1e-9
     x, y = (axis - (weights * axis).sum(2, keepdims=True) / mass for axis in (x, y))
     share = mass.sum((0, 2))
@@ -94,7 +97,13 @@ def scatter(marks: Marks, shares: Float[Array, "frame object mark"]) -> Float[Ar
 
 
 def find_objects(
-    marks: Marks, held_out: Marks, *, side: int, most: int, restarts: int, key: PRNGKeyArray
+    pixels: Foreground,
+    held_out: Foreground,
+    *,
+    side: int,
+    most: int,
+    restarts: int,
+    key: PRNGKeyArray,
 ) -> tuple[Grouper, Palette, float]:
     """Try more and more objects, several times each, and keep the best on held-out frames.
 
@@ -110,9 +119,9 @@ def find_objects(
             by_place = attempt % 2
             key, attempt_key = jax.random.split(key)
             grouper, palette, loss = _fit_grouper(
-                marks,
+                pixels,
                 held_out,
-                _distinct_colours(marks, most, generator),
+                _distinct_colours(pixels, most, generator),
                 np.arange(most) < count,
                 np.float32(by_place * 6 / side),
                 attempt_key,
@@ -125,10 +134,10 @@ def find_objects(
     return grouper, jnp.asarray(np.asarray(palette)[:best_count]), best_loss
 
 
-def _distinct_colours(marks: Marks, count: int, generator: np.random.Generator) -> np.ndarray:
-    """Colours of solid marks, each drawn to be unlike the ones before, as in k-means++."""
-    ink, peak = np.asarray(marks.ink), np.asarray(marks.peak)
-    colours = np.moveaxis(np.asarray(marks.colour), 1, 2)[(ink > 0) & (ink >= peak)]
+def _distinct_colours(pixels: Foreground, count: int, generator: np.random.Generator) -> np.ndarray:
+    """Colours of solid pixels, each drawn to be unlike the ones before, as in k-means++."""
+    contrast, peak = np.asarray(pixels.contrast), np.asarray(pixels.peak)
+    colours = np.moveaxis(np.asarray(pixels.colour), 1, 2)[(contrast > 0) & (contrast >= peak)]
     chosen = [generator.choice(colours)]
     for _ in range(count - 1):
         gaps = np.square(colours[:, None] - np.array(chosen)).sum(2).min(1).astype(float)
@@ -139,8 +148,8 @@ def _distinct_colours(marks: Marks, count: int, generator: np.random.Generator) 
 
 @jax.jit
 def _fit_grouper(
-    marks: Marks,
-    held_out: Marks,
+    pixels: Foreground,
+    held_out: Foreground,
     palette: Palette,
     active: Bool[Array, " object"],
     position_scale: Array,
@@ -156,48 +165,52 @@ def _fit_grouper(
     )
     optimiser = optax.adam(optax.cosine_decay_schedule(0.04, _STEPS, 0.1), b2=0.95)
 
-    def loss(grouper: Grouper, palette: Palette, batch: Marks) -> tuple[Array, Array]:
+    def loss(grouper: Grouper, palette: Palette, batch: Foreground) -> tuple[Array, Array]:
         shares = jax.vmap(grouper, (0, None, None))(batch, palette, active)
         return scatter(batch, shares), shares
 
     def update(carry: tuple, rows: Array) -> tuple[tuple, None]:
         grouper, palette, moments = carry
-        batch = jax.tree.map(lambda leaf: leaf[rows], marks)
+        batch = jax.tree.map(lambda leaf: leaf[rows], pixels)
         gradient, shares = jax.grad(loss, has_aux=True)(grouper, palette, batch)
         changes, moments = optimiser.update(gradient, moments)
         palette += 0.05 * (mean_colours(batch, shares) - palette)
         return (eqx.apply_updates(grouper, changes), palette, moments), None
 
-    rows = jax.random.randint(batch_key, (_STEPS, _BATCH), 0, len(marks.ink))
+    rows = jax.random.randint(batch_key, (_STEPS, _BATCH), 0, len(pixels.contrast))
     start = (grouper, palette, optimiser.init(eqx.filter(grouper, eqx.is_array)))
     (grouper, palette, _), _ = jax.lax.scan(update, start, rows)
     return grouper, palette, loss(grouper, palette, held_out)[0]
 
 
-def profile(marks: Marks, shares: Float[Array, "frame object mark"], palette: Palette) -> Array:
+def profile(
+    pixels: Foreground, shares: Float[Array, "frame object pixel"], palette: Palette
+) -> Array:
     """What tells objects apart when their colours change: log area, width and height."""
-    weights = shares * marks.ink[:, None] / jax.vmap(contrast, (0, None))(marks, palette)
+    weights = (
+        shares * pixels.contrast[:, None] / jax.vmap(full_contrast, (0, None))(pixels, palette)
+    )
     mass = weights.sum(2) + 1e-6
-    centres = jnp.einsum("fkn,fan->fka", weights, marks.position) / mass[..., None]
-    offsets = marks.position[:, None] - centres[..., None]
+    centres = jnp.einsum("fkn,fan->fka", weights, pixels.position) / mass[..., None]
+    offsets = pixels.position[:, None] - centres[..., None]
     variances = jnp.einsum("fkn,fkan->ka", weights, offsets**2) / mass.sum(0)[:, None]
     return jnp.log(jnp.column_stack([mass.mean(0) + 0.01, jnp.sqrt(variances + PIXEL_VARIANCE)]))
 
 
 def matching_palette(
-    grouper: Grouper, marks: Marks, known: Float[Array, "known object channel"], usual: Array
+    grouper: Grouper, pixels: Foreground, known: Float[Array, "known object channel"], usual: Array
 ) -> Palette:
     """The objects' colours in a domain: a known palette if one fits, or else the best new one.
 
     `usual` is the objects' `profile` in the sources.
     """
     known_palettes = np.asarray(known)
-    if not np.any(marks.ink):
+    if not np.any(pixels.contrast):
         return jnp.asarray(known_palettes[0])
     generator = np.random.default_rng(0)
-    draws = [_distinct_colours(marks, known.shape[1], generator) for _ in range(_PALETTE_DRAWS)]
+    draws = [_distinct_colours(pixels, known.shape[1], generator) for _ in range(_PALETTE_DRAWS)]
     starts = np.concatenate([known_palettes, draws])
-    palettes, costs = map(np.asarray, _settled_palettes(grouper, marks, starts, usual))
+    palettes, costs = map(np.asarray, _settled_palettes(grouper, pixels, starts, usual))
     drifts = np.linalg.norm(palettes[:, None] - known_palettes, axis=-1).max(-1)
     best = np.argmin(costs + drifts.min(1))
     unchanged = drifts[best].min() < _SAME_COLOUR
@@ -206,20 +219,20 @@ def matching_palette(
 
 @jax.jit
 def _settled_palettes(
-    grouper: Grouper, marks: Marks, starts: Array, usual: Array
+    grouper: Grouper, pixels: Foreground, starts: Array, usual: Array
 ) -> tuple[Array, Array]:
     """Expectation-maximisation from each start, and how badly each result fits."""
     share_out = jax.vmap(grouper, (0, None))
 
     def refine(_: int, palette: Palette) -> Palette:
-        shares = share_out(marks, palette)
-        in_view = (shares * marks.ink[:, None]).sum((0, 2)) > 0.1
-        return jnp.where(in_view[:, None], mean_colours(marks, shares), palette)
+        shares = share_out(pixels, palette)
+        in_view = (shares * pixels.contrast[:, None]).sum((0, 2)) > 0.1
+        return jnp.where(in_view[:, None], mean_colours(pixels, shares), palette)
 
     def settle(start: Palette) -> tuple[Palette, Array]:
         palette = jax.lax.fori_loop(0, 5, refine, start)
-        shares = share_out(marks, palette)
-        unlikeness = jnp.minimum(jnp.abs(profile(marks, shares, palette) - usual), 1).sum()
-        return palette, scatter(marks, shares) + unlikeness
+        shares = share_out(pixels, palette)
+        unlikeness = jnp.minimum(jnp.abs(profile(pixels, shares, palette) - usual), 1).sum()
+        return palette, scatter(pixels, shares) + unlikeness
 
     return jax.lax.map(settle, starts)
