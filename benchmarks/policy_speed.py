@@ -1,18 +1,19 @@
 """Policy training on CartPole-v1, beside rejax's PQN and Stable-Baselines3's DQN.
 
+    python benchmarks/policy_speed.py [steps] [solving]
+
 The peers are not dependencies: `pip install rejax==0.1.3 "gymnax<1" stable-baselines3`.
 """
 
 import math
 import statistics
+import sys
 import time
 
 import gymnasium
 import jax
 import jax.numpy as jnp
 import rejax
-import stable_baselines3
-from stable_baselines3.common.evaluation import evaluate_policy
 
 import shiftrl
 from shiftrl._progress import listening
@@ -70,6 +71,9 @@ def ours_to_solve(seed):
 
 def sb3_to_solve(seed):
     """The same with RL Baselines3 Zoo's settings, leaving out the time of its tests."""
+    import stable_baselines3
+    from stable_baselines3.common.evaluation import evaluate_policy
+
     model = stable_baselines3.DQN(
         "MlpPolicy",
         "CartPole-v1",
@@ -101,12 +105,12 @@ def sb3_to_solve(seed):
 
 
 def rate(run):
-    """Steps per second, the best of three warm runs. `run` returns the steps that it took."""
+    """Steps per CPU second, the best of three warm runs. `run` returns the steps that it took."""
     run()
     rates = []
     for _ in range(3):
-        start = time.perf_counter()
-        rates.append(run() / (time.perf_counter() - start))
+        start = time.process_time()
+        rates.append(run() / (time.process_time() - start))
     return max(rates)
 
 
@@ -125,16 +129,33 @@ def rejax_run():
     return lambda: int(compiled(jax.random.PRNGKey(0))[0].global_step)
 
 
-if __name__ == "__main__":
-    jax.config.update("jax_enable_compilation_cache", False)
-    cold = ours_to_solve(0)
+def products_run():
+    """Only the hidden layer's matrix products: one to act, one for targets, three for an epoch."""
+    rows, width = LEARNER.envs * LEARNER.rollout_length // LEARNER.minibatches, LEARNER.hidden[0]
+    count = TIMED_STEPS // rows * (2 + 3 * LEARNER.epochs)
+    multiply = jax.jit(lambda x, w: jax.lax.fori_loop(0, count, lambda _, x: x @ w, x))
+    operands = jnp.ones((rows, width)), jnp.eye(width)
+    return lambda: TIMED_STEPS * int(multiply(*operands)[0, 0])
+
+
+def steps():
     ours, theirs = rate(lambda: train_ours(TIMED_STEPS, 0, 1).steps[-1]), rate(rejax_run())
-    print(
-        f"steps/s: shiftrl {ours:,.0f}, rejax {theirs:,.0f}, ratio {ours / theirs:.2f}", flush=True
-    )
+    print(f"Steps a CPU second: shiftrl {ours:,.0f}, rejax {theirs:,.0f} ({ours / theirs:.2f}×)")
+    print(f"The matrix products alone take {ours / rate(products_run()):.0%} of that time")
+
+
+def solving():
+    cold = ours_to_solve(0)
     warm, sb3 = ([solve(seed) for seed in SEEDS] for solve in (ours_to_solve, sb3_to_solve))
     print(f"seconds to {SOLVED}: shiftrl warm {warm}, cold {cold:.1f}; Stable-Baselines3 {sb3}")
     peer = statistics.median(sb3)
     print(
         f"sooner, by medians: warm {peer / statistics.median(warm):.0f}×, cold {peer / cold:.1f}×"
     )
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_enable_compilation_cache", False)
+    parts = {"solving": solving, "steps": steps}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

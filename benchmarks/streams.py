@@ -13,6 +13,7 @@ import numpy as np
 
 import shiftrl
 from shiftrl.control.policy import PlainPolicy
+from shiftrl.envs.mujoco import make
 from shiftrl.perception.features import Context
 
 
@@ -35,21 +36,25 @@ def growth():
 
 
 def doubt():
-    """A Cartpole whose motor may be wired backwards, with no data of the target."""
+    """MuJoCo's inverted pendulum, whose motor may be wired backwards. It can fall in two steps."""
 
-    def cartpole(gain):
-        return partial(gymnasium.make, "shiftrl/Cartpole-v0", gain=gain, max_episode_steps=500)
+    def pole(gain):
+        return partial(make, "InvertedPendulum-v5", gain=gain, max_episode_steps=200)
 
-    print("The tenth percentile of 100 returns, of at most 500: seed, gain, belief, mean θ")
+    tenths = {"mean θ": [], "moving belief, no target data": [], "θ from 50 transitions": []}
     for seed in range(3):
-        sources = {str(gain): cartpole(gain) for gain in (-1.5, -1, -0.5, 0.5, 1, 1.5)}
-        policy = shiftrl.AdaRL(seed=seed, samples=60_000).fit(sources).adapt()
+        sources = {str(gain): pole(gain) for gain in (-1.5, -1, -0.5, 0.5, 1, 1.5)}
+        agent = shiftrl.AdaRL(seed=seed, samples=30_000).fit(sources)
+        moving = agent.adapt()
         # The sources' θ have a mean of zero.
-        mean = Context(policy.context.observation_factors, 0 * policy.context.change_factors)
-        fixed = PlainPolicy(policy.interface, policy.view.states, mean, policy.network)
-        for gain in (-0.75, 0.75):
-            scores = (shiftrl.evaluate(each, cartpole(gain), 100) for each in (policy, fixed))
-            print(seed, gain, *(np.quantile(each.returns, 0.1) for each in scores), flush=True)
+        mean = Context(moving.context.observation_factors, 0 * moving.context.change_factors)
+        fixed = PlainPolicy(moving.interface, moving.view.states, mean, moving.network)
+        for target in map(pole, (-1.25, -0.75, 0.75, 1.25)):
+            policies = fixed, moving, agent.adapt(target)
+            for found, policy in zip(tenths.values(), policies, strict=True):
+                found.append(np.quantile(shiftrl.evaluate(policy, target, 50).returns, 0.1))
+    for name, found in tenths.items():
+        print(f"{name}: {np.mean(found):.0f} ({min(found):.0f})")
 
 
 if __name__ == "__main__":

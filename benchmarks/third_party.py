@@ -26,7 +26,7 @@ if __name__ == "__main__":
                 f"{name}, seed {seed}: {np.round(means[-1], 2)}, {verdicts}, expected "
                 f"{np.round(policies[0].expected_return, 2)}, factors {found.factor_names}, "
                 f"history {found.history}, discount {agent.policies[-1].discount}",
-                flush=True,
+                file=sys.stderr,
             )
         reference = family.reference and round(family.reference(family.target), 2)
         print(

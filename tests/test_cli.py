@@ -79,8 +79,10 @@ def test_ctrl_c_ends_a_run_quietly(command, tmp_path, monkeypatch):
 
 
 def test_the_manuals_own_method_runs_beside_a_built_in_one(command, tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[1] / "docs" / "sweeps.md").read_text(encoding="utf-8")
-    (tmp_path / "nearest.py").write_text(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1])
+    manual = (Path(__file__).parents[1] / "docs" / "experiments.md").read_text(encoding="utf-8")
+    (tmp_path / "nearest.py").write_text(
+        re.search(r"```python\n(import numpy.*?)```", manual, re.DOTALL)[1]
+    )
     monkeypatch.setattr(sys, "path", list(sys.path))
     spec, out = tmp_path / "short.toml", tmp_path / "out"
     spec.write_text("steps = 300_000\n" + command("presets", "moving-goal")[1])

@@ -15,7 +15,7 @@ import shiftrl
 from shiftrl import InputError
 from shiftrl.cli import app
 
-PAGE = Path(__file__).parents[2] / "docs" / "from-logs-to-a-policy.md"
+PAGE = Path(__file__).parents[2] / "docs" / "first-run.md"
 
 
 def run(command):

@@ -91,6 +91,7 @@ def _episode(policy: Predicts | Callable[[Any], Any], domain: SimulatedDomain, s
         rows = single_rows(env, domain.interface.observations, actor(env, policy, seed), seed)
         for *_, reward, _, terminated, truncated in islice(rows, domain.horizon):
             total += reward
+            domain.charge(1)
             if terminated or truncated:
                 break
     return total

@@ -31,11 +31,15 @@ class LearnerState(NamedTuple):
 class Learner(ABC):
     """The frozen settings of an algorithm. `progress` runs from 0 to 1 over one training.
 
-    `steps` is the number of environment steps to train for when the caller names none.
-    Each checkpoint is tested on `test_episodes`; with none, the last is kept. These and training's
-    end after `episode_steps`. With `keep_replay`, a replay buffer lives on after the warm-up.
-    Nothing is bootstrapped past a reward of size `final_reward` or more, such as a game's point.
-    A `resumable` training starts new episodes at each checkpoint, so that the runner can save it.
+    Attributes:
+        steps: The environment steps to train for when the caller names none.
+        envs: The environments that step together.
+        rollout_length: Their steps between updates.
+        test_episodes: How many test each checkpoint. With none, the last is kept.
+        episode_steps: Cuts short the episodes that train and test.
+        final_reward: Nothing is bootstrapped past a reward of this size or more, such as a point.
+        keep_replay: Whether a replay buffer lives on after the warm-up.
+        resumable: Whether episodes start afresh at each checkpoint, so that a run can be saved.
     """
 
     steps: int = 1_200_000

@@ -86,11 +86,21 @@ class Sampled(Behaviour):
 class SAC(Learner):
     """The default learner for continuous actions.
 
-    It makes `updates` gradient steps after each rollout, on returns of up to `lookahead` steps.
-    `temperature` is where the weight of entropy starts; it is then tuned automatically. A value is
-    the share `pessimism` of the way from the critics' mean to the lower one. With a `recency` of
-    1, a row is replayed in proportion to how new it is. Random actions die down over the share
-    `exploration` of training. The learning rate holds for the share `plateau`, and then falls.
+    It spends samples to save CPU time, so raise `updates` and lower `steps` for a slow simulator.
+
+    Attributes:
+        hidden: The layers of the actor and of both critics.
+        capacity: The rows of the replay buffer.
+        updates: The gradient steps after each rollout, each on `batch_size` rows.
+        lookahead: The rewards that are summed before bootstrapping.
+        target_rate: The step of the target critics.
+        temperature: The first weight of entropy, which is then tuned automatically.
+        final_epsilon: The lasting share of random actions.
+        persistence: The share of the environments that hold a random action for several steps.
+        pessimism: How far a value lies from the critics' mean towards the lower one.
+        recency: At 1, a row is replayed in proportion to how new it is.
+        exploration: The share of training over which random actions die down.
+        plateau: The share for which `learning_rate` holds. It then falls to a twentieth.
     """
 
     steps: int = 200_000

@@ -138,6 +138,11 @@ class Trajectories:
         return np.concatenate([[True], ended[:-1]])[: len(self)]
 
     @property
+    def lasting_pays(self) -> bool:
+        """Whether the usual reward is positive, so that an episode which ends early earns less."""
+        return self.rewards is not None and bool(np.median(self.rewards) > 0)
+
+    @property
     def ages(self) -> np.ndarray:
         """How many rows of its run come before each row."""
         rows = np.arange(len(self))

@@ -51,9 +51,13 @@ SETBACK = 0.25
 class AdaRL(Method):
     """Learns what changes between domains, and one policy over (s_min, θ_min) for all of them.
 
-    Without `masks` every cause reaches every effect, which is the paper's AdaRL*. `imagination`
-    is the number of imagined steps for each real one, in domains around the sources. The model is
-    an ensemble of so many `members`.
+    Attributes:
+        learner: `PQN()`, `DQN()` or `SAC()`, which keeps all its settings. By default the problem
+            decides, and the returns on the sources choose the discount and the length of training.
+        masks: Without them every cause reaches every effect, which is the paper's AdaRL*.
+        imagination: Imagined steps for each real one, in domains around the sources. There are
+            more under `samples`, and 0 turns them off.
+        members: The networks in the model's ensemble.
     """
 
     learns_from_logs: ClassVar[bool] = True
@@ -105,24 +109,21 @@ class AdaRL(Method):
     def _learn(self, trainer: Trainer, first: Stage, dataset: Dataset) -> ConditionedPolicy:
         # The model: mechanisms, their graph, and the change factors.
         dataset = trainer.recorded(first, dataset, self.seed + 2)
-        model = self._model(dataset)
+        # Few samples may not have met an ending that a state leads to, and no test will tell.
+        model = self._model(dataset, keep_moved=bool(trainer.budget) and dataset.can_end)
 
         # The policy, on (s_min, θ_min), in the sources and in the model.
         trust = (ROUGH / max(model.disagreement(dataset.states), 1e-6)) ** 2
         real = trainer.paced(first.learner, first.conditioning).envs
         envs = min(real * min(trainer.shortfall, trust), max(real, MOST_IMAGINED))
         envs = round(self.imagination * envs) if trust >= 1 else 0
-        visible = model.visible_states
-        if trainer.budget and dataset.can_end:
-            # Few samples may not have met an ending that a state leads to, and no test will tell.
-            visible = visible | ~model.exogenous
-        reads = Conditioning.on(model, dataset, visible, envs, trainer.shortfall > 1)
+        reads = Conditioning.on(model, dataset, envs, scarce=trainer.shortfall > 1)
         last = trainer.finish(first, dataset, reads)
-        if not visible.all() and first.gain - last.gain > SETBACK * abs(first.gain):
+        if not model.visible_states.all() and first.gain - last.gain > SETBACK * abs(first.gain):
             # A needed state was hidden. This policy's failures now show what it was needed for.
             dataset = trainer.recorded(last, dataset, self.seed + 4)
-            model, everything = self._model(dataset), np.ones_like(model.visible_states)
-            last = trainer.finish(first, dataset, Conditioning.on(model, dataset, everything, envs))
+            model = self._model(dataset, kept=dataset.perception.names)
+            last = trainer.finish(first, dataset, Conditioning.on(model, dataset, envs))
 
         # Its trials on the sources, from which each target's verdict and expected return follow.
         model = calibrated(model, dataset, trainer, last)
@@ -132,17 +133,17 @@ class AdaRL(Method):
         trained = last.conditioning.extractor, last.best.network, coverage, dataset.reward_scale
         return ConditionedPolicy(model, *trained, last.best.discount, trials, Criteria())
 
-    def _model(self, dataset: Dataset, free_running: bool = False) -> Model:
+    def _model(self, dataset: Dataset, kept: tuple[str, ...] = (), **options: bool) -> Model:
         return remembered(
             lambda: fit_model(
                 dataset.states,
                 dataset.window,
                 self.seed,
                 self.masks,
-                kept=dataset.perception.colliding_states,
+                kept=kept + dataset.perception.colliding_states,
                 inferred=not isinstance(dataset.perception, ObservedStates),
                 members=self.members,
-                free_running=free_running,
+                **options,
             )
         )
 

@@ -69,6 +69,8 @@ class CAVIA(Method):
 
     While they are gathered, a share `exploration` of the actions is uniform. A larger `ridge`
     shrinks the inner value function, so that advantages come nearer to plain rewards.
+    Lengthen the fragments where domains differ only late in an episode. Where the reward changes,
+    many short ones and a larger ridge do better.
     """
 
     context_size: int = 4

@@ -61,15 +61,13 @@ class Conditioning:
         return cls(dataset.extractor(), dict.fromkeys(dataset.states, in_slots(np.zeros(0))))
 
     @classmethod
-    def on(
-        cls, model: Model, dataset: Dataset, visible: np.ndarray, envs: int, scarce: bool = False
-    ) -> "Conditioning":
+    def on(cls, model: Model, dataset: Dataset, envs: int, scarce: bool = False) -> "Conditioning":
         """(s_min, θ_min), for every θ that the policy may be given.
 
         So many imagined `envs` cover those that no source has. If the model cannot imagine, the
         sources on either side stand in. Where samples are `scarce`, it imagines even with no θ.
         """
-        axes, extractor = model.calibration.axes, dataset.extractor(visible)
+        axes, extractor = model.calibration.axes, dataset.extractor(model.visible_states)
         sources = model.explanation.change_factors
         factors = {name: in_slots(axes.for_policy(row)) for name, row in sources.items()}
         error = in_slots(axes.for_policy(model.calibration.usual_error))

@@ -51,6 +51,8 @@ class LifelongAdaRL:
     Attributes:
         samples: The most transitions that training draws from one task.
         first_samples: What its first attempt draws. Each further one draws `growth` times as many.
+        tasks: The finished ones.
+        agent: The agent within, whose `explanation` says how the trained tasks differ.
         episodes: How many check a policy.
         tolerance: The share of the gain over random actions by which a policy may fall short.
         resolution: Tasks whose θ are this close, beyond their errors, count as the same.
@@ -196,22 +198,24 @@ class LifelongAdaRL:
         """Whether `policy` has learned, and either as its model foresaw or no further."""
         trials, returns = _trials(agent, -1), checks[-1]
         gain = returns.mean() - trials.random.mean()
-        ends_early = trials.survival.mean() - trials.returns.mean() > self.tolerance * gain
-        if ends_early or not _has_learned(agent, returns):
+        # Trials may have been cut short before the episodes would have ended.
+        short = trials.survival.mean() - min(trials.returns.mean(), returns.mean())
+        lasting_pays = agent.remembered[agent.explanation.domains[-1]].lasting_pays
+        if (lasting_pays and short > self.tolerance * gain) or not _has_learned(agent, returns):
             return False
         levelled = len(checks) > 1 and returns.mean() - checks[-2].mean() < self.tolerance * gain
         return bool(levelled or self._foreseen(agent, policy, returns, gain))
 
     def _foreseen(self, agent: AdaRL, policy: AdaptedPolicy, returns: Returns, gain: float) -> bool:
-        """Whether `policy` earns no less than in the model, where it trained at length."""
+        """Whether `policy` earns what it does in the model, where it trained at length."""
         trials = policy.source and policy.source.trials
         if trials is None or len(trials.imagined_returns) == 0:
             return False
-        shortfall = trials.imagined(policy.context.change_factors[None])[0] - returns.mean()
+        miss = trials.imagined(policy.context.change_factors[None])[0] - returns.mean()
         # The model's episodes begin where the few real ones did, which adds an error of its own.
         starts = sum(log.episode_starts.sum() for log in agent.remembered.values())
         error = returns.std() * (1 / len(returns) + 1 / starts) ** 0.5
-        return bool(shortfall < 2 * (self.tolerance * gain + error))
+        return bool(abs(miss) < self.tolerance * gain + error)
 
 
 def _trials(agent: AdaRL, number: int) -> Trials:

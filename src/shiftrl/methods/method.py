@@ -34,9 +34,13 @@ from shiftrl.perception.base import PerceptionLearner
 class Method(ABC):
     """Learn from source domains with `fit`, then get a policy for a new one with `adapt`.
 
-    `steps` is the number of training steps over all sources together; None leaves it to the
-    method. `samples` limits all that is drawn from the simulators together, trials included.
-    `perception` says how to learn states from observations; None picks the default.
+    Attributes:
+        seed: The same one gives the same agent on the same machine.
+        steps: Training steps over all sources together; None leaves it to the method. Random play,
+            tests and trials come on top.
+        samples: The most transitions to draw from all the simulators together, for any purpose.
+            At least 500 for each.
+        perception: How to learn states from observations, such as a `MiSSVAE`.
     """
 
     trains_on_target: ClassVar[bool] = False

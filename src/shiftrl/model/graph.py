@@ -99,3 +99,12 @@ def needed_states(
     while (new := parents[:states, :states][needed].any(0) & ~needed).any():
         needed = needed | new
     return needed
+
+
+def moved_states(parents: Bool[np.ndarray, "effects causes"]) -> Bool[np.ndarray, " states"]:
+    """The descendants of the actions, which follow the states among the causes."""
+    states = len(parents) - 2
+    moved = np.asarray(parents[:states, states:].any(1))
+    while (new := parents[:states, :states][:, moved].any(1) & ~moved).any():
+        moved = moved | new
+    return moved

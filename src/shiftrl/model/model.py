@@ -26,7 +26,7 @@ from shiftrl.model.factors import (
 )
 from shiftrl.model.fitting import Fit
 from shiftrl.model.free_running import steadied
-from shiftrl.model.graph import needed_states
+from shiftrl.model.graph import moved_states, needed_states
 from shiftrl.model.layout import Layout
 from shiftrl.model.mechanisms import CHUNK, NOISE_FLOOR, members_spread
 from shiftrl.model.sparse_rewards import find_changed_sparse_reward
@@ -120,15 +120,19 @@ def fit_model(
     inferred: bool = False,
     members: int = 1,
     free_running: bool = False,
+    keep_moved: bool = False,
 ) -> Model:
     """Fit all domains at once. Without `masks`, every cause and factor reaches every effect.
 
-    The states `kept` are in s_min whatever the graph says. If the states are `inferred`, changes
-    that a noisier view of them would explain stay out of θ_min. Several `members` make an
-    ensemble, which only a policy needs. A `free_running` model is to stand in for a simulator.
+    The states `kept` are in s_min whatever the graph says, and with `keep_moved` so are all that
+    the actions move. If the states are `inferred`, changes that a noisier view of them would
+    explain stay out of θ_min. Several `members` make an ensemble, which only a policy needs. A
+    `free_running` model is to stand in for a simulator.
     """
     rng = np.random.default_rng(seed)
     table, structure = find_structure(data, window, FALSE_ALARM_RATE, rng, masks)
+    if keep_moved:
+        kept += tuple(compress(table.layout.states, moved_states(structure.parents)))
     return model_of(
         table, structure, FALSE_ALARM_RATE, rng, masks, kept, inferred, members, free_running
     )
