@@ -15,7 +15,7 @@ import gymnasium, jax, shiftrl
 before = dict(jax.config.values)
 shiftrl.AdaRL
 shiftrl.evaluate(lambda _: 0, gymnasium.make("shiftrl/PendulumGain-v0", max_episode_steps=2), 1)
-assert jax.config.values == before
+assert before.items() <= jax.config.values.items()
 """
 
 

@@ -137,12 +137,17 @@ def test_the_exported_policy_keeps_the_precision_of_a_remote_signal(fitted, tmp_
 
 
 def test_predict_remembers_what_was_really_applied(fitted):
-    policy, seen = fitted[0].adapt(Hoist(0.8)), {"level": [DATUM], "switch": 3}
-
-    def answer_after(applied):
-        _, state = policy.predict(seen)
-        _, state = policy.predict(seen, state, action=applied)
-        return policy.predict(seen, state, action=applied)[0].sum()
-
-    # The load is where it should be, so the policy undoes the commands on their way.
-    assert (answer_after([1, 0]), answer_after([0, -1])) == (-1, 1)
+    """An operator acts at random, and an expert says which commands would undo that."""
+    policy, env = fitted[0].adapt(Hoist(0.8)), Hoist(0.8)
+    env.action_space.seed(0)
+    misses = []
+    for seed in range(10):
+        (seen, _), told, untold, applied = env.reset(seed=seed), None, None, None
+        for _ in range(STEPS):
+            informed, told = policy.predict(seen, told, action=applied)
+            misled, untold = policy.predict(seen, untold)
+            misses.append(np.abs(np.sum([informed, misled], axis=1) - Expert(env)(seen).sum()))
+            applied = env.action_space.sample()
+            seen, *_ = env.step(applied)
+    informed, misled = np.mean(misses, axis=0)
+    assert informed < min(0.25, misled / 2)

@@ -12,7 +12,6 @@ from gymnasium.envs.registration import load_env_creator
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from shiftrl._errors import InputError
-from shiftrl.data.domain import SimulatedDomain, simulated
 from shiftrl.envs import FAMILIES
 from shiftrl.experiments.imports import module_of, resolve
 from shiftrl.experiments.jobs import cause_of
@@ -66,8 +65,10 @@ def maker(spec: Experiment, environment: str, arguments: Arguments) -> Make:
     return partial(gymnasium.make, creator, **arguments)
 
 
-def domains(spec: Experiment, *roles: str) -> dict[str, SimulatedDomain]:
+def domains(spec: Experiment, *roles: str) -> dict[str, Any]:
     """Make every environment once and compare their spaces, so that a slip costs no run."""
+    from shiftrl.data.domain import SimulatedDomain, simulated  # Tabular runs need no JAX.
+
     made = {}
     for role in roles:
         for name, make in environments(spec, role).items():
