@@ -13,6 +13,7 @@ from shiftrl.control.episodes import Episodes
 from shiftrl.control.pqn import PQN
 from shiftrl.control.training import LearningCurve, Trained
 from shiftrl.data.domain import SimulatedDomain
+from shiftrl.data.trajectories import Trajectories
 from shiftrl.methods import trainer
 from shiftrl.methods.dataset import Dataset
 from shiftrl.methods.trainer import Candidate, Stage, Trainer
@@ -62,6 +63,16 @@ def test_training_goes_back_to_the_best_policy_after_a_relapse(monkeypatch, cycl
     first = Stage(PQN(), plain, candidate, warm.trained, warm.trained.curve, Scored(0).episodes)
     assert Trainer({}, PQN(), None, None, 0).finish(first, None, plain).best.network.score == best
     assert starts == restarts
+
+
+@pytest.mark.parametrize(("logged", "longest"), [([5, 9], 200), ([45, 45], 45)])
+def test_two_falls_at_one_step_are_no_time_limit_if_other_episodes_end_sooner(logged, longest):
+    ends = np.concatenate([np.arange(length) == length - 1 for length in logged])
+    zeros = np.zeros((len(ends), 1))
+    log = Trajectories(zeros, zeros, np.ones(len(ends)), zeros, ends)
+    played = Episodes(np.full(2, 44.0), np.full(2, 45), np.ones(2, bool))
+    dataset = Dataset(None, None, {}, {"a": log}, None, None, {})
+    assert dataset.longest("a", played, time_limit=200) == longest
 
 
 @pytest.mark.parametrize(

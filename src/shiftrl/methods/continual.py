@@ -89,7 +89,9 @@ class LifelongAdaRL:
             number, known = self._choice(agent, probe)
             policy = agent.adapted_to(*probe, using=number)
             # With no model of a task, only the ceiling can show that there is no more to learn.
-            if policy.verdict != Verdict.UNEXPLAINED or self._at_ceiling(agent, policy):
+            near = self._nearest(agent, policy)
+            best_known = self._at_ceiling(_trials(agent, near.policy), near.returns)
+            if policy.verdict != Verdict.UNEXPLAINED or best_known:
                 returns = self._check(policy, domain)
                 if self._suffices(agent, policy, returns):
                     outcome = "recognised" if known else "adapted"
@@ -147,13 +149,10 @@ class LifelongAdaRL:
         name = agent.policies[-1].model.nearest_source(policy.change_factors)
         return next(task for task in self.tasks if task.name == name)
 
-    def _at_ceiling(self, agent: AdaRL, policy: AdaptedPolicy) -> bool:
-        """Whether the nearest task's policy earns about the best reward on every step."""
-        task = self._nearest(agent, policy)
-        trials, earned = _trials(agent, task.policy), task.returns.mean()
-        return bool(
-            trials.ceiling.max() - earned < self.tolerance * (earned - trials.random.mean())
-        )
+    def _at_ceiling(self, trials: Trials, returns: Returns) -> bool:
+        """Whether the `returns` come to about the best reward on every step."""
+        gain = returns.mean() - trials.random.mean()
+        return bool(trials.ceiling.max() - returns.mean() < self.tolerance * gain)
 
     def _suffices(self, agent: AdaRL, policy: AdaptedPolicy, returns: Returns) -> bool:
         """Whether `policy` earns what the agent did in the nearest task that it trained in.
@@ -183,6 +182,8 @@ class LifelongAdaRL:
             further = attempts and _has_learned(*attempts[-1])
             agent = copy.copy(attempts[-1][0] if further else self.agent) or AdaRL(seed=self.seed)
             agent.samples, left = samples, left - samples
+            # A model that has misled two attempts would drown out the real steps that could help.
+            agent.imagination = AdaRL.imagination * (len(attempts) < 2)
             if further:
                 agent.train_in(domain)
             else:
@@ -195,7 +196,7 @@ class LifelongAdaRL:
         return max(attempts, key=lambda attempt: attempt[1].mean())
 
     def _settled(self, agent: AdaRL, policy: AdaptedPolicy, checks: list[Returns]) -> bool:
-        """Whether `policy` has learned, and either as its model foresaw or no further."""
+        """Whether `policy` has learned: all there is, what its model foresaw, or no more."""
         trials, returns = _trials(agent, -1), checks[-1]
         gain = returns.mean() - trials.random.mean()
         # Trials may have been cut short before the episodes would have ended.
@@ -203,8 +204,9 @@ class LifelongAdaRL:
         lasting_pays = agent.remembered[agent.explanation.domains[-1]].lasting_pays
         if (lasting_pays and short > self.tolerance * gain) or not _has_learned(agent, returns):
             return False
-        levelled = len(checks) > 1 and returns.mean() - checks[-2].mean() < self.tolerance * gain
-        return bool(levelled or self._foreseen(agent, policy, returns, gain))
+        levelled = len(checks) > 2 and returns.mean() - checks[-3].mean() < self.tolerance * gain
+        done = levelled or self._at_ceiling(trials, returns)
+        return bool(done or self._foreseen(agent, policy, returns, gain))
 
     def _foreseen(self, agent: AdaRL, policy: AdaptedPolicy, returns: Returns, gain: float) -> bool:
         """Whether `policy` earns what it does in the model, where it trained at length."""

@@ -124,12 +124,17 @@ class Dataset:
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *factors)
         return Context(stacked, change_factors.astype(np.float32))
 
+    def longest(self, name: str, played: Episodes, time_limit: int | None) -> int:
+        """How long an episode can last. A few that were `played` may fail at one step by chance."""
+        log = self.states[name]
+        return played.longest(time_limit, len(np.unique(log.ages[log.terminations])) > 1)
+
     def ceiling(self, name: str, played: Episodes, time_limit: int | None) -> float:
         """What an episode would earn in the source `name` at its best reward on every step."""
         log = self.layout.without_glitches(self.states[name])
         rewards, ends = np.asarray(log.rewards), log.terminations
         each = rewards[~ends].max() if not ends.all() else 0.0
-        steps = played.longest(time_limit)
+        steps = self.longest(name, played, time_limit)
         return max(each * steps, max(each, 0) * (steps - 1) + rewards[ends].max(initial=-np.inf))
 
     def pooled(self) -> "Dataset":

@@ -91,8 +91,8 @@ def try_out(dataset: Dataset, trainer: Trainer, last: Stage, coverage: Coverage)
     for index, (name, domain) in enumerate(trainer.domains.items()):
         played = told.of(index, len(names))
         ceiling.append(dataset.ceiling(name, played, domain.time_limit))
-        lasting_pays = dataset.states[name].lasting_pays
-        lasted = played.longest(domain.time_limit) / played.lengths.mean() if lasting_pays else 1
+        longest = dataset.longest(name, played, domain.time_limit)
+        lasted = longest / played.lengths.mean() if dataset.states[name].lasting_pays else 1
         survival.append(played.returns.mean() * lasted)
 
     labels, imagined = coverage.points[:0], np.zeros(0)
