@@ -16,6 +16,7 @@ from scipy import sparse
 
 from shiftrl import experiments, lifelong
 from shiftrl.envs.grids import tight
+from shiftrl.experiments.lifelong_cells import environments
 
 ACCURACY = 1e-6
 
@@ -35,8 +36,8 @@ def play(make, tasks, *duration):
 
 
 def time_tight():
-    environments = experiments.load("tight").environments("tight", seed=0)
-    tasks = [lifelong.MDP.from_gymnasium(env) for env in environments]
+    envs = environments(experiments.load("tight"), "tight", seed=0)
+    tasks = [lifelong.MDP.from_gymnasium(env) for env in envs]
     print("15 tight tasks of 2,000 episodes, median of 5")
     for name, make in {
         "RMax": lifelong.RMax,

@@ -204,7 +204,7 @@ class LifelongAdaRL:
         lasting_pays = agent.remembered[agent.explanation.domains[-1]].lasting_pays
         if (lasting_pays and short > self.tolerance * gain) or not _has_learned(agent, returns):
             return False
-        levelled = len(checks) > 2 and returns.mean() - checks[-3].mean() < self.tolerance * gain
+        levelled = len(checks) > 1 and returns.mean() - checks[-2].mean() < self.tolerance * gain
         done = levelled or self._at_ceiling(trials, returns)
         return bool(done or self._foreseen(agent, policy, returns, gain))
 

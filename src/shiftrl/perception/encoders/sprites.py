@@ -41,7 +41,7 @@ _DISCOVERY_STEPS = 600
 class SpriteEncoder(Encoder):
     """The code is where each sprite is, and whether it shows, as far as those vary.
 
-    Its appearance is a `ObservationTransform`, which is also the sensor that reads the frames.
+    Its appearance is an `ObservationTransform`, which is also the sensor that reads the frames.
     """
 
     names: tuple[str, ...] = eqx.field(static=True)
