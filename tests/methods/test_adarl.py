@@ -1,5 +1,6 @@
 import copy
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -195,7 +196,8 @@ def test_an_agent_of_version_1_learns_a_new_kind_of_change_and_forgets_nothing(
 
 def test_without_masks_every_cause_reaches_every_effect_and_a_goal_is_still_found():
     agent = fit(masks=False)
-    assert {("action", "position"), ("velocity", "reward")} <= set(agent.explanation.edges)
+    causes, effects = ("position", "velocity", "action"), ("position", "velocity", "reward")
+    assert agent.explanation.edges == set(product(causes, effects))
     assert score(agent.adapt(goal_at(-1.5)), goal_at(-1.5)) > -90
 
 

@@ -107,7 +107,7 @@ class Explanation:
     @property
     def edges(self) -> set[tuple[str, str]]:
         """Every (cause, effect). A state's edge to itself means that it depends on its past."""
-        return {(cause, effect) for effect, causes in self.parents.items() for cause in causes}
+        return {(cause, one) for one in self.effects for cause in self.parents.get(one, ())}
 
     @property
     def changed(self) -> set[str]:
