@@ -3,6 +3,7 @@
 They need `pip install box2d pygame-ce gym-electric-motor`, which are not dependencies of shiftrl.
 """
 
+import sys
 import time
 from collections import deque
 from collections.abc import Callable
@@ -46,7 +47,7 @@ def fitted(name, seed, folder, steps=None):
         agent = shiftrl.AdaRL(seed=seed, steps=steps).fit(FAMILIES[name].sources)
         agent.save(path)
         seconds, spent = time.process_time() - began, agent.curve.steps[-1]
-        print(f"{path.name}: {spent:,} training steps in {seconds:.0f} CPU s", flush=True)
+        print(f"{path.name}: {spent:,} training steps in {seconds:.0f} CPU s", file=sys.stderr)
     return shiftrl.load(path)
 
 

@@ -1,5 +1,6 @@
 """Logs of four fleets, and agents that are fitted to them with no simulator."""
 
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -69,7 +70,7 @@ def kept(path, make):
     if not Path(path).exists():
         began = time.process_time()
         make().save(path)
-        print(f"{Path(path).name}: {time.process_time() - began:.0f} CPU s", flush=True)
+        print(f"{Path(path).name}: {time.process_time() - began:.0f} CPU s", file=sys.stderr)
     return shiftrl.load(path)
 
 

@@ -26,3 +26,8 @@ def compiled_programs_are_kept():
 
     with cached_on_disk():
         yield
+
+
+def pytest_collection_modifyitems(items):
+    """The folders that train go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("atari", "methods", "vision"))

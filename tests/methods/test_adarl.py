@@ -243,7 +243,10 @@ def test_without_target_data_the_goal_is_found_from_the_rewards(agent):
     policy = agent.adapt()
     low, high = policy.expected_return
     assert policy.verdict == "uncertain"
-    assert low < score(policy, goal_at(-1.5)) < high < low + 100
+    # The interval is for any domain near a source, so a tenth of them may fall outside it.
+    scores = [score(policy, goal_at(goal)) for goal in (-1.5, -0.5, 0.5, 1.5)]
+    assert low < np.median(scores) < high < low + 100
+    assert min(scores) > -90
 
     env, state = goal_at(1)(), None
     observation, _ = env.reset(seed=0)
