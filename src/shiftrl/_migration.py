@@ -60,6 +60,7 @@ _ADDED_TO_VERSION_1: dict[str, dict[str, Any]] = {
     "AdaptedPolicy": {"expected_return": (-np.inf, np.inf), "source": None},
     "AdaRL": {"members": 3},
     "Column": {"lateral_gain": 0.25},
+    "DQN": {"exploration": 0.2, "weight_decay": 0.0, "bins": 0, "action_gap": 0.5},
     "Explanation": {
         "history": (0, 0),
         "untestable": (),
@@ -69,6 +70,7 @@ _ADDED_TO_VERSION_1: dict[str, dict[str, Any]] = {
     "Interface": {"logged": ()},
     "Mechanisms": {"noise_floor": 0.02, "outlier": 3.0},
     "ObservedStates": {"origin": None},
+    "PQN": {"exploration": 0.2},
     "QNetwork": {"branches": None},
     "RecallView": {"limit": 8.0},
     "SAC": {

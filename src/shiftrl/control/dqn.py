@@ -10,14 +10,13 @@ import optax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from shiftrl._storage import stored
+from shiftrl.control.histogram import Histogram
 from shiftrl.control.learner import LearnerState, adam_step, anneal, start_adam
-from shiftrl.control.networks import QNetwork
+from shiftrl.control.networks import MLP, MOST_JOINT_ACTIONS, QNetwork
 from shiftrl.control.q_learning import Penalty, QLearner, no_penalty
 from shiftrl.control.replay import Replay, Transitions, multi_step
 from shiftrl.control.streams import Experience
 from shiftrl.data.spaces import Actions
-
-REPLAY_BYTES = 100_000_000
 
 
 @final
@@ -26,8 +25,14 @@ REPLAY_BYTES = 100_000_000
 class DQN(QLearner):
     """Double DQN with multi-step returns. It makes `updates` gradient steps after each rollout.
 
-    The replay holds `capacity` transitions. None means 200,000, or as many as fit in 100 MB.
-    They are drawn by their last error to the power `priority` (Schaul et al., 2016).
+    Attributes:
+        capacity: The transitions in the replay. None means 200,000, or as many as fit in 100 MB.
+        lookahead: The steps that a return is summed over.
+        priority: Transitions are drawn by their last error to this power (Schaul et al., 2016).
+        weight_decay: As in AdamW.
+        bins: Each value is a histogram with so many, where there are at most 32 actions.
+        action_gap: With `bins`, a target loses this share of its action's shortfall from the best
+            (Bellemare et al., 2016). Small differences then outlast noise.
     """
 
     capacity: int | None = None
@@ -36,6 +41,9 @@ class DQN(QLearner):
     lookahead: int = 5
     target_rate: float = 0.02
     priority: float = 0.0
+    weight_decay: float = 0.0
+    bins: int = 0
+    action_gap: float = 0.5
 
     @classmethod
     def for_long_games(cls) -> "DQN":
@@ -47,11 +55,13 @@ class DQN(QLearner):
             steps=600_000,
             envs=16,
             hidden=(128, 128),
-            discount=0.98,
-            lookahead=6,
+            weight_decay=0.05,
+            lookahead=2,
             updates=48,
-            target_rate=0.01,
+            target_rate=0.03,
+            bins=27,
             priority=0.6,
+            exploration=0.06,
             final_epsilon=0.01,
             persistence=0.0,
             episode_steps=1000,
@@ -60,8 +70,14 @@ class DQN(QLearner):
             resumable=True,
         )
 
+    def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> QNetwork:
+        if not (self.bins and self.discrete(actions).count <= MOST_JOINT_ACTIONS):
+            return super().new_network(features, actions, rng)
+        layers = MLP([features, *self.hidden, (1 + actions.count) * self.bins], rng)
+        return QNetwork(Histogram(layers, self.bins))
+
     def start(self, network: QNetwork, features: int, actions: Actions) -> LearnerState:
-        capacity = self.capacity or int(np.clip(REPLAY_BYTES // (8 * features), 8_000, 200_000))
+        capacity = self.capacity or int(np.clip(1e8 // (8 * features), 8_000, 200_000))
         replay = Replay.empty(Transitions.blank(capacity, features, actions))
         if self.priority:
             replay = replace(replay, errors=jnp.zeros(capacity))
@@ -81,13 +97,13 @@ class DQN(QLearner):
 
         def loss(network: QNetwork, target: QNetwork, batch: PyTree) -> tuple[Array, Array]:
             rows, weights = batch
-            errors = double_q_errors(network, target, rows)
-            return jnp.mean(weights * optax.huber_loss(errors)) + penalty(network), errors
+            losses, errors = self.losses(network, target, rows)
+            return jnp.mean(weights * losses) + penalty(network), errors
 
         def descend(carry: PyTree, batch: PyTree) -> tuple[PyTree, Array]:
             network, target, moments = carry
             gradients, errors = jax.grad(loss, has_aux=True)(network, target, batch)
-            network, moments = adam_step(network, gradients, moments, rate)
+            network, moments = adam_step(network, gradients, moments, rate, self.weight_decay)
             target = optax.incremental_update(network, target, self.target_rate)
             return (network, target, moments), errors
 
@@ -102,10 +118,20 @@ class DQN(QLearner):
             replay = replace(replay, errors=replay.errors.at[slots].set(jnp.abs(errors)))
         return LearnerState(network, (*rest, replay))
 
-
-def double_q_errors(network: QNetwork, target: QNetwork, batch: Transitions) -> Array:
-    """The online network chooses the next action, and the target network values it."""
-    onward = target.chosen(batch.next_features, network.act(batch.next_features))
-    return network.chosen(batch.features, batch.actions) - (
-        batch.returns + batch.discounts * onward
-    )
+    def losses(self, network: QNetwork, target: QNetwork, rows: Transitions) -> tuple[Array, Array]:
+        """Each row's loss, and its temporal-difference error."""
+        body = network.body
+        if not isinstance(body, Histogram):
+            # The online network chooses the next action, and the target network values it.
+            onward = target.chosen(rows.next_features, network.act(rows.next_features))
+            goals = rows.returns + rows.discounts * onward
+            errors = network.chosen(rows.features, rows.actions) - goals
+            return optax.huber_loss(errors), errors
+        logits = body.logits(rows.features)
+        values = jax.lax.stop_gradient(body.values(logits))
+        taken = jax.nn.one_hot(rows.actions, values.shape[-1])
+        value = jnp.sum(values * taken, -1)
+        goals = rows.returns + rows.discounts * target.value(rows.next_features)
+        goals -= self.action_gap * (values.max(-1) - value)
+        chosen = jnp.sum(logits * taken[..., None], -2)
+        return optax.softmax_cross_entropy(chosen, body.spread(goals)), value - goals

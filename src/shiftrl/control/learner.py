@@ -118,7 +118,13 @@ def start_adam(weights: PyTree) -> optax.OptState:
 
 
 def adam_step(
-    weights: Weights, gradients: Weights, moments: optax.OptState, rate: Array | float
+    weights: Weights,
+    gradients: Weights,
+    moments: optax.OptState,
+    rate: Array | float,
+    decay: float = 0.0,
 ) -> tuple[Weights, optax.OptState]:
     directions, moments = _ADAM.update(gradients, moments)
+    if decay:
+        directions = optax.tree.add_scale(directions, decay, weights)
     return jax.tree.map(lambda weight, step: weight - rate * step, weights, directions), moments

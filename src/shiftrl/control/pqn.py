@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 from shiftrl._storage import stored
 from shiftrl.control.learner import LearnerState, adam_step, anneal, start_adam
 from shiftrl.control.networks import QNetwork
-from shiftrl.control.q_learning import EXPLORATION, Penalty, QLearner, no_penalty
+from shiftrl.control.q_learning import Penalty, QLearner, no_penalty
 from shiftrl.control.streams import Experience
 from shiftrl.data.spaces import Actions
 
@@ -46,7 +46,7 @@ class PQN(QLearner):
             experience.rewards,
             next_values,
             experience.terminated,
-            experience.ended | (strays & (progress > EXPLORATION)),
+            experience.ended | (strays & (progress > self.exploration)),
             self.discount,
             self.trace_decay,
         )

@@ -14,9 +14,6 @@ from shiftrl.control.networks import QNetwork
 from shiftrl.control.streams import Experience
 from shiftrl.data.spaces import Actions, DiscreteActions
 
-EXPLORATION = 0.2
-"""The share of training over which ε falls."""
-
 Penalty = Callable[[QNetwork], Array | float]
 
 
@@ -26,20 +23,29 @@ def no_penalty(network: QNetwork) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class QLearner(Learner):
-    """A duelling network that explores ε-greedily."""
+    """A duelling network that explores ε-greedily.
+
+    Attributes:
+        exploration: The share of training over which ε falls from 1 to `final_epsilon`.
+        persistence: The share of the environments that hold each random action for several steps.
+    """
 
     hidden: tuple[int, ...] = (64, 64)
     learning_rate: float = 1e-3
+    exploration: float = 0.2
     final_epsilon: float = 0.05
     persistence: float = 0.25
 
     def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> QNetwork:
+        return QNetwork.new(features, self.hidden, self.discrete(actions).sizes, rng)
+
+    def discrete(self, actions: Actions) -> DiscreteActions:
         if not isinstance(actions, DiscreteActions):
             raise InputError(f"{type(self).__name__} needs discrete actions, got {actions}")
-        return QNetwork.new(features, self.hidden, actions.sizes, rng)
+        return actions
 
     def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> EpsilonGreedy:
-        epsilon = anneal(1.0, self.final_epsilon, progress / EXPLORATION)
+        epsilon = anneal(1.0, self.final_epsilon, progress / self.exploration)
         return EpsilonGreedy(state.network, epsilon, actions, self.persistence)
 
     @abstractmethod

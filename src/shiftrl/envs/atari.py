@@ -86,7 +86,7 @@ class Atari(gymnasium.Env):
         if not 0 <= action < len(self._actions):
             raise InputError(f"the action {action!r} is not in {self.action_space}")
         reward, before = 0.0, None
-        for left in reversed(range(self.np_random.choice(self._skips))):
+        for left in reversed(range(self.np_random.integers(self._skips.start, self._skips.stop))):
             if self._max_pool and left == 0:
                 before = self.ale.getScreenRGB()
             if not self._sticky or self.np_random.random() >= self._sticky:

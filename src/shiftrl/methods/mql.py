@@ -20,7 +20,7 @@ from scipy.special import expit
 
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
-from shiftrl.control.dqn import DQN, double_q_errors
+from shiftrl.control.dqn import DQN
 from shiftrl.control.learner import RewardScale, adam_step, start_adam
 from shiftrl.control.networks import MLP, Body, Features, QNetwork
 from shiftrl.control.policy import Policy
@@ -197,9 +197,9 @@ def _proximal_step(
     network, target, moments = state
 
     def loss(network: QNetwork) -> Array:
-        errors = optax.huber_loss(double_q_errors(network, target, batch))
+        losses, _ = learner.losses(network, target, batch)
         distance = optax.tree.norm(optax.tree.sub(network, anchor), squared=True)
-        return jnp.mean(weights * errors) + pull * distance / 2
+        return jnp.mean(weights * losses) + pull * distance / 2
 
     network, moments = adam_step(network, jax.grad(loss)(network), moments, rate)
     return network, optax.incremental_update(network, target, learner.target_rate), moments
