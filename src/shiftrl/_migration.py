@@ -58,7 +58,7 @@ _FIELDS_OF_VERSION_1 = {
 _ADDED_TO_VERSION_1: dict[str, dict[str, Any]] = {
     "ActorCritic": {"log_spread_range": (-5.0, 1.0)},
     "AdaptedPolicy": {"expected_return": (-np.inf, np.inf), "source": None},
-    "AdaRL": {"members": 3},
+    "AdaRL": {"members": 3, "most_disagreement": 0.05, "setback": 0.25, "remembered_rows": 4000},
     "Column": {"lateral_gain": 0.25},
     "DQN": {"exploration": 0.2, "weight_decay": 0.0, "bins": 0, "action_gap": 0.5},
     "Explanation": {
@@ -69,6 +69,7 @@ _ADDED_TO_VERSION_1: dict[str, dict[str, Any]] = {
     },
     "Interface": {"logged": ()},
     "Mechanisms": {"noise_floor": 0.02, "outlier": 3.0},
+    "MQL": {"kept_rows": 8000, "batch_size": 128, "exploration": 0.2, "rows_per_update": 10},
     "ObservedStates": {"origin": None},
     "PQN": {"exploration": 0.2},
     "QNetwork": {"branches": None},

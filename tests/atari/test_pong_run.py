@@ -2,7 +2,7 @@
 
 import re
 from contextlib import closing
-from functools import partial
+from functools import partial, partialmethod
 from types import SimpleNamespace
 
 import gymnasium
@@ -14,8 +14,9 @@ import shiftrl
 from shiftrl import experiments
 from shiftrl._errors import InputError
 from shiftrl.experiments import building
-from shiftrl.methods import dataset, exploration, trainer
-from shiftrl.report import atari as atari_report
+from shiftrl.methods import dataset, exploration
+from shiftrl.methods.trainer import Trainer
+from shiftrl.report import sprites
 from shiftrl.report.page import Page
 
 pytest.importorskip("ale_py")
@@ -33,7 +34,8 @@ def agent():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dataset, "MAX_RANDOM_BYTES", 0)
         patch.setattr(exploration, "ENVS", 2)
-        patch.setattr(trainer, "RECORDED_SHARE", 15)  # Verdicts rest on a few thousand rows.
+        # Verdicts rest on a few thousand rows.
+        patch.setattr(Trainer, "__init__", partialmethod(Trainer.__init__, recorded_share=15))
         agent = shiftrl.AdaRL(perception=shiftrl.MiSSVAE(history=3, updates=10), **brief)
         return agent.fit(building.environments(SPEC, "sources"))
 
@@ -74,7 +76,7 @@ def test_the_report_shows_every_domain(agent):
     targets = building.environments(SPEC, "targets")
     results = SimpleNamespace(spec=SPEC, named=str, policy=lambda name: agent.adapt(targets[name]))
     page = Page("Pong")
-    atari_report.add_sections(page, results)
+    sprites.add_sections(page, results)
     cells = re.sub("<[^>]+>", " ", page.html())
     assert re.search(r"180°\s+180°\s+1.00\s+0.00", cells)
     assert re.search(r"270° \(target\)\s+270°", cells)

@@ -97,7 +97,7 @@ def test_a_late_failure_is_named_and_little_is_done_twice(fitted):
 
 
 def test_training_stops_well_short_of_its_cap(fitted):
-    assert fitted[0].curve.steps[-1] < 0.8 * 200_000 * sum(trainer.CYCLES)
+    assert fitted[0].curve.steps[-1] < 0.8 * 200_000 * sum(trainer.Trainer.cycles)
 
 
 def test_the_explanation_speaks_of_the_users_signals(fitted):

@@ -3,15 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shiftrl.perception.background import (
-    FAINTEST_CONTRAST,
-    is_still,
-    matching_background,
-    noise_level,
-    noise_threshold,
-    source_backgrounds,
-)
+from shiftrl.perception.background import LEAST_THRESHOLD, find_background, is_still
+from shiftrl.perception.inpainting import matching_background, source_backgrounds
 
+FAINTEST_CONTRAST = LEAST_THRESHOLD / 255
 SPECKLE = np.random.default_rng(0).uniform(0.1, 0.45, (24, 32, 3)).astype(np.float32)
 GRADIENT = np.linspace(0.2, 0.5, 32, dtype=np.float32)[:, None] * np.ones((24, 1, 3), np.float32)
 
@@ -21,11 +16,11 @@ def film(background, columns, noise=0.0):
     frames = np.repeat(background[None], len(columns), axis=0)
     for frame, column in zip(frames, columns, strict=True):
         frame[10:15, column : column + 5] = 1
-    return frames + np.random.default_rng(1).normal(0, noise, frames.shape).astype(np.float32)
+    return np.float32(frames + np.random.default_rng(1).normal(0, noise, frames.shape)).clip(0, 1)
 
 
 def backgrounds_of(*domains):
-    return source_backgrounds(domains, [noise_threshold(one) for one in domains])
+    return source_backgrounds(domains, [find_background(one).threshold / 255 for one in domains])
 
 
 def test_an_object_that_only_trembles_is_painted_out():
@@ -69,9 +64,9 @@ def test_an_unknown_background_is_taken_from_the_frames():
 @pytest.mark.parametrize("noise", [2, 10])
 def test_the_noise_is_measured_and_stays_under_the_threshold(noise):
     frames = film(GRADIENT, list(range(25)) * 2, noise / 255)
-    threshold = noise_threshold(frames)
-    assert noise_level(frames, GRADIENT, threshold) == pytest.approx(noise, rel=0.05)
-    assert np.mean(np.linalg.norm(frames - GRADIENT, axis=-1)[:, :8] > threshold) < 1e-3
+    _, measured, threshold = find_background(frames)
+    assert measured == pytest.approx(noise, rel=0.05)
+    assert np.mean(255 * np.linalg.norm(frames - GRADIENT, axis=-1)[:, :8] > threshold) < 1e-3
     assert is_still(frames)
 
 

@@ -11,39 +11,12 @@ from typer import Argument, Option
 from shiftrl._errors import InputError
 from shiftrl._files import write_atomically
 from shiftrl._progress import shown_on_terminal
+from shiftrl.cli.reading import reads_logs
 
 REPORT = "report.html"
 FINDINGS = "explanation.json"
 
 
-def _column(text: str) -> Any:
-    return Option(metavar="COLUMN", help=text, show_default=False)
-
-
-Domain = Annotated[str | None, _column("The column that names the domain.")]
-Episode = Annotated[str | None, _column("The column that names the episode.")]
-Step = Annotated[str | None, _column("The column that counts steps.")]
-Time = Annotated[str | None, _column("The column of times, as numbers or dates.")]
-Action = Annotated[list[str] | None, _column("An action's column; repeat for several.")]
-Reward = Annotated[
-    str | None,
-    Option(metavar="COLUMN|FORMULA", help="The rewards' column, or such as '-abs(level - goal)'."),
-]
-Terminated = Annotated[str | None, _column("The column that marks true endings.")]
-Truncated = Annotated[str | None, _column("The column that marks episodes cut short.")]
-State = Annotated[
-    list[str] | None,
-    Option(metavar="[NAME=]COLUMN", help="A state's column; repeat for each. Default: all others."),
-]
-Inputs = Annotated[
-    list[str] | None,
-    Option("--input", metavar="COLUMN", help="A setpoint, a load or the like; repeat for several."),
-]
-Header = Annotated[
-    str | None, Option(metavar="A,B,...", help="The columns' names, for a file that has none.")
-]
-Ignore = Annotated[list[str] | None, _column("A column to leave out; repeat for several.")]
-Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of text files.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
 
 Seed = Annotated[int, Option(metavar="N", min=0, help="The random seed.")]
@@ -52,8 +25,9 @@ Paths = Annotated[
 ]
 
 
+@reads_logs
 def explain(
-    context: typer.Context,
+    reading: dict[str, Any],
     logs: Paths,
     baseline: Annotated[str | None, Option(metavar="NAME", help="The healthy domain.")] = None,
     as_json: AsJson = False,
@@ -62,19 +36,6 @@ def explain(
         float, Option(metavar="RATE", help="The chance of reporting any change that is not there.")
     ] = 0.01,
     seed: Seed = 0,
-    domain: Domain = None,
-    episode: Episode = None,
-    step: Step = None,
-    time: Time = None,
-    action: Action = None,
-    reward: Reward = None,
-    terminated: Terminated = None,
-    truncated: Truncated = None,
-    state: State = None,
-    inputs: Inputs = None,
-    ignore: Ignore = None,
-    header: Header = None,
-    encoding: Encoding = "utf-8",
 ) -> None:
     """Say what differs between the domains in LOGS, or when a single log changed."""
     import shiftrl
@@ -82,7 +43,7 @@ def explain(
     if out is not None:
         _refuse_to_overwrite(out, [out / REPORT, out / FINDINGS])
     with shown_on_terminal():
-        data = shiftrl.read_logs(logs, **_reading_options(context.params))
+        data = shiftrl.read_logs(logs, **reading)
         found = shiftrl.explain(data, seed, false_alarm_rate, baseline=baseline)
 
     sizes = {name: len(log) for name, log in data.items()}
@@ -102,25 +63,13 @@ def explain(
         typer.echo(f"\nReport: {out / REPORT}")
 
 
+@reads_logs
 def fit(
-    context: typer.Context,
+    reading: dict[str, Any],
     logs: Paths,
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the agent and its report.")],
     as_json: AsJson = False,
     seed: Seed = 0,
-    domain: Domain = None,
-    episode: Episode = None,
-    step: Step = None,
-    time: Time = None,
-    action: Action = None,
-    reward: Reward = None,
-    terminated: Terminated = None,
-    truncated: Truncated = None,
-    state: State = None,
-    inputs: Inputs = None,
-    ignore: Ignore = None,
-    header: Header = None,
-    encoding: Encoding = "utf-8",
 ) -> None:
     """Learn a policy for machines like those in LOGS, with no simulator."""
     import shiftrl
@@ -128,7 +77,7 @@ def fit(
 
     _refuse_to_overwrite(out, out.glob("[!.]*"))
     with shown_on_terminal():
-        data = shiftrl.read_logs(logs, **_reading_options(context.params))
+        data = shiftrl.read_logs(logs, **reading)
         agent = shiftrl.AdaRL(seed=seed).fit(data)
     agent.save(out)
     result = Fitting(agent, data, agent.adapt())
@@ -158,8 +107,9 @@ def export(
     typer.echo(f"Wrote {file}, for {loaded.interface}.")
 
 
+@reads_logs
 def adapt(
-    context: typer.Context,
+    reading: dict[str, Any],
     agent: Annotated[Path, Argument(metavar="AGENT", help="The folder of a saved agent.")],
     log: Annotated[Path, Argument(metavar="LOG", help="The log of the new domain.")],
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the policy and its report.")],
@@ -174,19 +124,6 @@ def adapt(
             help="A source's known parameter; repeat, to have the target's reported.",
         ),
     ] = None,
-    domain: Domain = None,
-    episode: Episode = None,
-    step: Step = None,
-    time: Time = None,
-    action: Action = None,
-    reward: Reward = None,
-    terminated: Terminated = None,
-    truncated: Truncated = None,
-    state: State = None,
-    inputs: Inputs = None,
-    ignore: Ignore = None,
-    header: Header = None,
-    encoding: Encoding = "utf-8",
 ) -> None:
     """Adapt AGENT to the domain in LOG, and say whether to trust the policy."""
     import shiftrl
@@ -198,7 +135,7 @@ def adapt(
     if not hasattr(method, "adapt"):
         raise InputError(f"{agent} holds a policy; adapt needs the agent that `fit` made")
     with shown_on_terminal():
-        logs = shiftrl.read_logs(log, **_reading_options(context.params))
+        logs = shiftrl.read_logs(log, **reading)
         name = _target(list(logs), target, log)
         try:
             data, assumed = aligned(logs[name], method.interface)
@@ -219,18 +156,6 @@ def adapt(
     else:
         typer.echo("\n".join(result.sentences()))
         typer.echo(f"\nPolicy: {out}\nReport: {out / REPORT}")
-
-
-def _reading_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    from shiftrl.data.logs.columns import ROLES
-
-    names = (*ROLES, "action", "inputs", "ignore", "encoding")
-    options = {name: given[name] for name in names if given[name]}
-    if given["header"]:
-        options["header"] = [name.strip() for name in given["header"].split(",")]
-    pairs = [state.partition("=") for state in given["state"] or ()]
-    states = {name: column or name for name, _, column in pairs}
-    return options | {"states": states} if states else options
 
 
 def _parameters(known: list[str]) -> dict[str, dict[str, float]]:

@@ -31,14 +31,6 @@ class Episodes(NamedTuple):
         """Those of one domain, in a stream from `open_stream`."""
         return Episodes(*(column[domain::domains] for column in self))
 
-    def longest(self, time_limit: int | None, ends_vary: bool = False) -> int:
-        """How long an episode can last.
-
-        Those that all terminate at one time cannot last longer, unless elsewhere `ends_vary`.
-        """
-        cut_short = self.terminated.all() and (ends_vary or np.ptp(self.lengths) > 0)
-        return time_limit if time_limit and cut_short else int(self.lengths.max())
-
 
 def key_of(*numbers: int) -> Any:
     """A raw JAX key made on the host, which costs no compiled call."""

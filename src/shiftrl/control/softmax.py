@@ -1,6 +1,6 @@
 """Stochastic policies over discrete actions that read a task's code beside the state."""
 
-from typing import final
+from typing import Any, final
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +30,24 @@ class SoftmaxActor(Network):
 
     def sample(self, features: Features, key: PRNGKeyArray) -> Array:
         return jax.random.categorical(key, self.logits(features))
+
+
+@final
+class SourceCoded(Network):
+    """`weights.actor` with the codes inferred in training. A code's number follows the state."""
+
+    weights: Any
+    codes: Float[Any, "numbers code"]
+
+    def act(self, features: Features) -> Array:
+        return self.weights.actor.act(self._coded(features))
+
+    def sample(self, features: Features, key: PRNGKeyArray) -> Array:
+        return self.weights.actor.sample(self._coded(features), key)
+
+    def _coded(self, features: Features) -> Features:
+        states = len(self.weights.actor.logits.weights[0]) - self.codes.shape[-1]
+        return with_code(features[..., :states], self.codes[features[..., states].astype(int)])
 
 
 @final

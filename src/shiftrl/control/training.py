@@ -53,6 +53,11 @@ class Trained(NamedTuple):
     tests: list[Episodes]
     steps_by_env: Array
 
+    def charge(self, domains: Sequence[SimulatedDomain]) -> None:
+        """Count the steps that trained and tested against the `domains` of the streams."""
+        charge(domains, np.sum([each.lengths for each in self.tests], axis=0))
+        charge(domains, self.steps_by_env)
+
 
 class _Loop(NamedTuple):
     """`average` follows the network's weights at a `rate`. Its policy is the steadier one."""
@@ -92,8 +97,7 @@ def train(
         trained = train_on(
             learner, streams, testing, len(domains), actions, reward_scale, **options
         )
-    charge(domains, np.sum([each.lengths for each in trained.tests], axis=0))
-    charge(domains, trained.steps_by_env)
+    trained.charge(domains)
     return trained
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -91,6 +91,16 @@ def _creator(spec: Experiment, name: str) -> Any:
         hint = near if near.endswith("?") else f"the built-in families are {', '.join(FAMILIES)}"
         raise InputError(f"{name!r} is no built-in family, Gymnasium id or module:function; {hint}")
     return gymnasium.spec(FAMILIES.get(name, name))
+
+
+def method_of(spec: Any, label: str, known: Collection[str]) -> tuple[str, Arguments]:
+    """The method behind an entry of `methods`, which must be `known`, and its own settings."""
+    own = dict(spec.settings.get(label, {}))
+    name = str(own.pop("method", label))
+    if name not in known:
+        choices = dict.fromkeys([*known, *spec.settings.keys() - {label}])
+        raise InputError(f"unknown method {name!r}; {suggestion(name, choices)}")
+    return name, own
 
 
 def construct(spec: Experiment, cls: Any, settings: Arguments) -> Any:

@@ -13,12 +13,11 @@ import numpy as np
 from shiftrl import _storage, lifelong
 from shiftrl._errors import InputError
 from shiftrl._progress import track
-from shiftrl.experiments.building import blaming, construct, maker
+from shiftrl.experiments.building import blaming, construct, maker, method_of
 from shiftrl.experiments.folder import RunFolder
 from shiftrl.experiments.jobs import Job
 from shiftrl.experiments.lifelong import Spec
 from shiftrl.experiments.table import ResultsTable
-from shiftrl.experiments.text import suggestion
 
 AGENTS = {
     "rmax": lifelong.RMax,
@@ -57,11 +56,7 @@ class Truth:
 
 def agent(spec: Spec, label: str) -> lifelong.Agent:
     """A new agent of the method that `label` stands for."""
-    own = dict(spec.settings.get(label, {}))
-    name = str(own.pop("method", label))
-    if name not in AGENTS:
-        known = dict.fromkeys([*AGENTS, *spec.settings.keys() - {label}])
-        raise InputError(f"unknown method {name!r}; {suggestion(name, known)}")
+    name, own = method_of(spec, label, AGENTS)
     with blaming(f"settings of {label}"):
         if "gamma" in own:
             raise InputError("returns compare only under one gamma; use the top-level key")

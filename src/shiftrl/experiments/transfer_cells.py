@@ -17,13 +17,13 @@ from shiftrl.control.checkpoints import Journal
 from shiftrl.control.evaluation import evaluate
 from shiftrl.data.domain import SimulatedDomain, check_domain_count
 from shiftrl.data.spaces import Vectors
-from shiftrl.experiments.building import Make, blaming, construct, domains, environments
+from shiftrl.experiments.building import Make, blaming, construct, domains, environments, method_of
 from shiftrl.experiments.imports import resolve
 from shiftrl.experiments.results import Curve, Record, Score, policy_path
 from shiftrl.experiments.results import Results as Results
-from shiftrl.experiments.spec import Arguments, evaluation_seed
+from shiftrl.experiments.spec import evaluation_seed
 from shiftrl.experiments.table import RECORD
-from shiftrl.experiments.text import folder_name, suggestion
+from shiftrl.experiments.text import folder_name
 from shiftrl.experiments.transfer import Spec
 from shiftrl.methods import METHODS
 from shiftrl.methods.budget import Budget
@@ -140,20 +140,14 @@ def jobs(spec: Spec) -> dict[str, Cell]:
 
 def build_method(spec: Spec, label: str, seed: int, samples: int | None = None) -> Any:
     """The method that `label` stands for, with its settings, not yet fitted."""
-    name = spec.method_of(label)
-    fixed: Arguments = {}
-    if name in METHODS:
-        reference, fixed = METHODS[name]
-        cls = resolve(f"shiftrl.methods.{reference}", [])
-    elif ":" in name:
-        cls = resolve(name, spec.module_folders)
-    else:
-        known = suggestion(name, dict.fromkeys([*METHODS, *spec.settings.keys() - {label}]))
-        raise InputError(f"unknown method {name!r}; {known}")
+    imported = [name] if ":" in (name := spec.method_of(label)) else []
+    _, own = method_of(spec, label, [*METHODS, *imported])
+    reference, fixed = METHODS.get(name, (name, {}))
+    home, folders = ("", spec.module_folders) if imported else ("shiftrl.methods.", [])
+    cls = resolve(home + reference, folders)
     if not (hasattr(cls, "fit") and hasattr(cls, "adapt")):
         raise InputError(f"{name} is not a method: it needs `fit` and `adapt`")
 
-    own = {key: value for key, value in spec.settings.get(label, {}).items() if key != "method"}
     shared = {key: getattr(spec, key) for key in SHARED_SETTINGS}
     shared |= {"seed": seed, "samples": samples}
     takes = inspect.signature(cls).parameters

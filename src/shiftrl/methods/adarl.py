@@ -32,17 +32,11 @@ from shiftrl.model.verdict import Criteria, Reading, Verdict, read_domain
 from shiftrl.perception.features import Context, StateFeatures
 from shiftrl.perception.observed import ObservedStates
 
-REMEMBERED_ROWS = 4000
 MOST_IMAGINED = 512
 RANDOM_SHARE, FURTHER_RANDOM_SHARE = 0.4, 0.02
 """Of a budget: in a new source, and in one that the model has seen already."""
 
-ROUGH = 0.05
-"""A model whose members disagree by more, as over a robot's contacts, misleads a policy."""
-
 BEYOND = Verdict.EXTRAPOLATING, Verdict.UNEXPLAINED
-SETBACK = 0.25
-"""The share of its gain over random actions by which the policy may trail the warm-up's."""
 
 
 @final
@@ -58,6 +52,11 @@ class AdaRL(Method):
         imagination: Imagined steps for each real one, in domains around the sources. There are
             more under `samples`, and 0 turns them off.
         members: The networks in the model's ensemble.
+        most_disagreement: Members that differ by more, as a share of an effect's spread, would
+            mislead a policy, so nothing is imagined. A robot's contacts do that.
+        setback: If the policy trails the warm-up's by this share of its gain over random actions,
+            it is trained again with no state hidden.
+        remembered_rows: What is kept of each source, to fit the model again when one is added.
     """
 
     learns_from_logs: ClassVar[bool] = True
@@ -66,6 +65,9 @@ class AdaRL(Method):
     masks: bool = True
     imagination: float = 1.0
     members: int = 3
+    most_disagreement: float = 0.05
+    setback: float = 0.25
+    remembered_rows: int = 4000
     policies: list[ConditionedPolicy] = field(init=False, repr=False)
     remembered: dict[str, Trajectories] = field(init=False, repr=False)
 
@@ -100,7 +102,7 @@ class AdaRL(Method):
         self.policies = [self._learn(trainer, first, dataset)]
 
     def _learn_from_logs(self, dataset: Dataset) -> ConditionedPolicy:
-        sample = _sample(dataset)
+        sample = self._sample(dataset)
         model = self._model(dataset, free_running=True).allowing_for_runs(sample)
         policy, self.curve = learn_in_model(model, dataset, self.learner, self.steps, self.seed)
         self.remembered = sample
@@ -113,13 +115,14 @@ class AdaRL(Method):
         model = self._model(dataset, keep_moved=bool(trainer.budget) and dataset.can_end)
 
         # The policy, on (s_min, θ_min), in the sources and in the model.
-        trust = (ROUGH / max(model.disagreement(dataset.states), 1e-6)) ** 2
+        trust = (self.most_disagreement / max(model.disagreement(dataset.states), 1e-6)) ** 2
         real = trainer.paced(first.learner, first.conditioning).envs
         envs = min(real * min(trainer.shortfall, trust), max(real, MOST_IMAGINED))
         envs = round(self.imagination * envs) if trust >= 1 else 0
         reads = Conditioning.on(model, dataset, envs, scarce=trainer.shortfall > 1)
         last = trainer.finish(first, dataset, reads)
-        if not model.visible_states.all() and first.gain - last.gain > SETBACK * abs(first.gain):
+        trails = first.gain - last.gain > self.setback * abs(first.gain)
+        if trails and not model.visible_states.all():
             # A needed state was hidden. This policy's failures now show what it was needed for.
             dataset = trainer.recorded(last, dataset, self.seed + 4)
             model = self._model(dataset, kept=dataset.perception.names)
@@ -129,9 +132,13 @@ class AdaRL(Method):
         model = calibrated(model, dataset, trainer, last)
         coverage = Coverage.of(last.conditioning.covered(list(trainer.domains)))
         trials = try_out(dataset, trainer, last, coverage)
-        self.curve, self.remembered = None if trainer.budget else last.curve, _sample(dataset)
+        self.curve = None if trainer.budget else last.curve
+        self.remembered = self._sample(dataset)
         trained = last.conditioning.extractor, last.best.network, coverage, dataset.reward_scale
         return ConditionedPolicy(model, *trained, last.best.discount, trials, Criteria())
+
+    def _sample(self, dataset: Dataset) -> dict[str, Trajectories]:
+        return {name: log.thinned(self.remembered_rows) for name, log in dataset.states.items()}
 
     def _model(self, dataset: Dataset, kept: tuple[str, ...] = (), **options: bool) -> Model:
         return remembered(
@@ -310,8 +317,3 @@ class AdaRL(Method):
         kept = self.policies[:-1] if further else self.policies
         self.policies = [*kept, self._learn(trainer, first, dataset)]
         return factors
-
-
-def _sample(dataset: Dataset) -> dict[str, Trajectories]:
-    """Enough of each source to refit the model when another is added."""
-    return {name: data.thinned(REMEMBERED_ROWS) for name, data in dataset.states.items()}

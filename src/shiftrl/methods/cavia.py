@@ -6,41 +6,33 @@ policy gradient on φ alone. The outer step trains the shared weights through it
 
 import copy
 import math
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, final
+from itertools import cycle, islice
+from typing import NamedTuple, final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from shiftrl._errors import DivergedError, InputError
-from shiftrl._progress import track
+from shiftrl._errors import InputError
 from shiftrl._storage import stored
-from shiftrl.control.episodes import Episodes, key_of, play
-from shiftrl.control.learner import RewardScale, adam_step, start_adam
+from shiftrl.control.learner import Learner, LearnerState, adam_step, anneal, start_adam
 from shiftrl.control.networks import MLP
 from shiftrl.control.policy import Policy
 from shiftrl.control.pqn import lambda_returns
-from shiftrl.control.softmax import Coded, SoftmaxActor, with_code
-from shiftrl.control.streams import Experience, charge, open_stream
-from shiftrl.control.training import LearningCurve
+from shiftrl.control.softmax import Coded, SoftmaxActor, SourceCoded, with_code
+from shiftrl.control.streams import Experience, open_stream
+from shiftrl.control.training import Trained, train_on
 from shiftrl.data.domain import Domain, SimulatedDomain
+from shiftrl.data.spaces import Actions
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.methods.method import Method
 from shiftrl.methods.targets import Preprocessor, allowance, shares, side_by_side
 from shiftrl.methods.warm_up import WarmUp, require_positive, warm_up_for
 
-HIDDEN = (64, 64)
 TASKS = 32
-CHECKPOINTS = 10
-EPOCHS = 3
-MINIBATCHES = 4
-DISCOUNT = 0.99
-TRACE_DECAY = 0.9
-CLIP = 0.2
-ENTROPY_BONUS = 0.01
 INNER_DISCOUNT = 0.9
 MOST_STATES_WITH_PRODUCTS = 6
 
@@ -59,6 +51,97 @@ class Weights(NamedTuple):
 
     actor: SoftmaxActor
     critic: MLP
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class MetaPPO(Learner):
+    """PPO on the adapted policy's data, with the contexts worked out again from the weights.
+
+    The first half of the environments act on their tasks' contexts. The second half gather the
+    inner batches from which the next contexts come. `clip` is PPO's, and `trace_decay` is λ.
+    """
+
+    domains: int
+    context_size: int
+    inner_rate: float
+    learning_rate: float
+    exploration: float
+    ridge: float
+    hidden: tuple[int, ...] = (64, 64)
+    epochs: int = 3
+    minibatches: int = 4
+    trace_decay: float = 0.9
+    clip: float = 0.2
+    entropy_bonus: float = 0.01
+
+    @property
+    def tasks(self) -> int:
+        return self.envs // 2
+
+    def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> SourceCoded:
+        inputs = features - 1 + self.context_size
+        actor = SoftmaxActor(MLP([inputs, *self.hidden, actions.count], rng))
+        weights = Weights(actor, MLP([inputs + self.domains, *self.hidden, 1], rng))
+        return SourceCoded(weights, np.zeros((self.tasks, self.context_size), np.float32))
+
+    def start(self, network: SourceCoded, features: int, actions: Actions) -> LearnerState:
+        rows = jnp.zeros((self.tasks, self.rollout_length))
+        states = jnp.zeros((*rows.shape, features - 1))
+        nothing = Batch(states, rows.astype(int), rows, rows.astype(bool))
+        return LearnerState(network, (start_adam(network.weights), nothing))
+
+    def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> Coded:
+        contexts = jnp.pad(state.network.codes, ((0, self.tasks), (0, 0)))
+        epsilon = jnp.repeat(jnp.array([0.0, self.exploration]), self.tasks)
+        return Coded(state.network.weights.actor, contexts, epsilon)
+
+    def update(
+        self, state: LearnerState, experience: Experience, progress: Array, key: PRNGKeyArray
+    ) -> LearnerState:
+        (moments, before), network = state.rest, state.network
+        experience = experience._replace(features=experience.features[..., :-1])
+        after = jax.tree.map(lambda rows: rows[:, : self.tasks], experience)
+        inner = jax.tree.map(lambda rows: rows[:, self.tasks :], experience)
+        tasks = before, *self._outer_batch(network, after)
+        rate = self.learning_rate * anneal(1.0, 0.05, progress)
+
+        def descend(carry: PyTree, chosen: Array) -> tuple[PyTree, None]:
+            weights, moments = carry
+            some = jax.tree.map(lambda rows: rows[chosen], tasks)
+            return adam_step(weights, jax.grad(self._loss)(weights, *some), moments, rate), None
+
+        orders = jnp.argsort(jax.random.uniform(key, (self.epochs, self.tasks)))
+        orders = orders.reshape(self.epochs * self.minibatches, -1)
+        (weights, moments), _ = jax.lax.scan(descend, (network.weights, moments), orders)
+        before, contexts = _adapt_each(weights.actor, inner, self.inner_rate, self.ridge)
+        return LearnerState(SourceCoded(weights, contexts), (moments, before))
+
+    def _outer_batch(self, network: SourceCoded, after: Experience) -> tuple:
+        """For each task: its batch, the actions' log chances, the critic's inputs and targets."""
+        actor, critic = network.weights
+        coded = with_code(after.features, network.codes)
+        told = with_code(coded, jax.nn.one_hot(np.arange(self.tasks) % self.domains, self.domains))
+        values, endings = critic(told)[..., 0], (after.terminated, after.ended)
+        returns = lambda_returns(
+            after.rewards, values[1:], *endings, self.discount, self.trace_decay
+        )
+        advantages = _standard(returns - values[:-1], after.valid)
+        old = _chosen(actor.log_probabilities(coded[:-1]), after.actions)
+        batch = Batch(after.features[:-1], after.actions, advantages, after.valid)
+        return jax.tree.map(lambda column: column.swapaxes(0, 1), (batch, old, told[:-1], returns))
+
+    def _loss(
+        self, weights: Weights, before: Batch, batch: Batch, old: Array, told: Array, returns: Array
+    ) -> Array:
+        contexts = jax.vmap(inner_step, (None, 0, None))(weights.actor, before, self.inner_rate)
+        logs = weights.actor.log_probabilities(with_code(batch.states, contexts[:, None]))
+        ratio = jnp.exp(_chosen(logs, batch.actions) - old)
+        clipped = jnp.clip(ratio, 1 - self.clip, 1 + self.clip)
+        gain = jnp.minimum(ratio * batch.advantages, clipped * batch.advantages)
+        entropy = -jnp.sum(jnp.exp(logs) * logs, -1)
+        error = (weights.critic(told)[..., 0] - returns) ** 2
+        return _mean(error / 2 - gain - self.entropy_bonus * entropy, batch.valid)
 
 
 @final
@@ -88,85 +171,47 @@ class CAVIA(Method):
         return self.fragments * (self.fragment_length + 1)  # A row goes to each reset.
 
     def _fit(self, sources: dict[str, Domain]) -> None:
-        require_positive(
-            self,
-            "context_size",
-            "inner_rate",
-            "learning_rate",
-            "fragments",
-            "fragment_length",
-            "ridge",
-        )
+        require_positive(self, "context_size", "fragments", "fragment_length")
+        require_positive(self, "inner_rate", "learning_rate", "ridge")
         if not 0 <= self.exploration <= 1:
             raise InputError(f"exploration must be from 0 to 1, got {self.exploration}")
         warm_up = warm_up_for(self, sources)
         self.preprocessor = warm_up.preprocessor
-        self.actor, curve = self._meta_train(warm_up)
-        self.curve = warm_up.continued(curve)
+        trained = self._meta_train(warm_up)
+        assert isinstance(trained.network, SourceCoded)
+        self.actor, self.curve = trained.network.weights.actor, warm_up.continued(trained.curve)
 
-    def _meta_train(self, warm_up: WarmUp) -> tuple[SoftmaxActor, LearningCurve]:
+    def _meta_train(self, warm_up: WarmUp) -> Trained:
         domains, preprocessor, rows = warm_up.domains, warm_up.preprocessor, self._batch_rows
-        tasks = MINIBATCHES * math.ceil(max(TASKS, len(domains)) / MINIBATCHES)
-        owners = np.arange(tasks) % len(domains)
-        labels = np.eye(len(domains), dtype=np.float32)[owners]
-        rng, inputs = np.random.default_rng(self.seed), preprocessor.states + self.context_size
-        weights = Weights(
-            SoftmaxActor(MLP([inputs, *HIDDEN, preprocessor.actions.count], rng)),
-            MLP([inputs + len(domains), *HIDDEN, 1], rng),
-        )
-        moments = jax.jit(start_adam)(weights)
-        zeros: Any = np.zeros((tasks, self.context_size), np.float32)
+        count = len(domains)
+        tasks = MetaPPO.minibatches * math.ceil(max(TASKS, count) / MetaPPO.minibatches)
+        own = ("context_size", "inner_rate", "learning_rate", "exploration", "ridge")
+        settings = {name: getattr(self, name) for name in own}
+        learner = MetaPPO(envs=2 * tasks, rollout_length=rows, domains=count, **settings)
         iterations = warm_up.left // (tasks * (2 * rows - self.fragments))
         if iterations == 0 and warm_up.budget is not None:
             raise InputError(f"CAVIA needs {2 * tasks * rows:,} samples for one step; give it more")
-        iterations = max(iterations, 1)
-        stretches = np.array_split(np.arange(iterations), min(CHECKPOINTS, iterations))
 
-        with ExitStack() as stack:
-            inner, outer, testing = (
-                stack.enter_context(
-                    open_stream(some, preprocessor.extractor, warm_up.contexts(), tasks)
-                )
-                for some in ([self._cut_short(one) for one in domains], domains, domains)
+        names = list(islice(cycle(warm_up.trainer.domains), tasks))
+        whole = [warm_up.trainer.domains[name] for name in names]
+        seen = preprocessor.extractor, warm_up.dataset.contexts(names, np.arange(tasks)[:, None])
+        tests = 0 if warm_up.budget else tasks - tasks % count
+        with (
+            open_stream([*whole, *map(self._cut_short, whole)], *seen, 2 * tasks) as stream,
+            open_stream(domains, *seen, tests) if tests else nullcontext() as testing,
+        ):
+            trained = train_on(
+                learner,
+                [stream],
+                testing,
+                count,
+                preprocessor.actions,
+                preprocessor.reward_scale,
+                steps=iterations * 2 * tasks * rows,
+                seed=self.seed + 3,
             )
-            inner_run, outer_run = inner.start(self.seed + 3), outer.start(self.seed + 4, True)
-            steps, spent, actors, returns = np.zeros(tasks, int), [], [], []
-            for stretch in track(stretches, "meta-training the policy"):
-                for iteration in stretch.tolist():
-                    keys = [key_of(self.seed, iteration, use) for use in range(3)]
-                    unadapted = Coded(weights.actor, zeros, self.exploration)
-                    inner_run, before = inner.rollout(inner_run, unadapted, keys[0], rows)
-                    batches, contexts = _adapt_each(
-                        weights.actor,
-                        before,
-                        preprocessor.reward_scale,
-                        self.inner_rate,
-                        self.ridge,
-                    )
-                    adapted = Coded(weights.actor, contexts)
-                    outer_run, after = outer.rollout(outer_run, adapted, keys[1], rows)
-                    rate = self.learning_rate * (1 - 0.95 * iteration / iterations)
-                    gathered = batches, contexts, labels, after, preprocessor.reward_scale
-                    weights, moments = _outer_step(
-                        weights, moments, *gathered, self.inner_rate, rate, keys[2]
-                    )
-                    steps += np.asarray(before.valid).sum(0) + np.asarray(after.valid).sum(0)
-
-                actors.append(jax.device_get(adapted.actor))
-                if not np.isfinite(contexts).all():
-                    raise DivergedError("meta-training diverged: its weights are no longer finite")
-                greedy = Coded(adapted.actor, contexts, temperature=0.0)
-                scores, lengths, _ = (
-                    Episodes.unplayed(tasks)
-                    if warm_up.budget
-                    else play(testing, greedy, self.seed + 5)
-                )
-                charge(domains, lengths)
-                returns.append(np.bincount(owners, scores) / np.bincount(owners))
-                spent.append(steps.sum())
-        charge(domains, steps)
-        best = max(range(len(actors)), key=lambda index: (returns[index].mean(), index))
-        return actors[best], LearningCurve(np.array(spent), np.array(returns))
+        trained.charge(whole)
+        return trained
 
     def _cut_short(self, domain: SimulatedDomain) -> SimulatedDomain:
         short = copy.copy(domain)
@@ -196,8 +241,9 @@ class CAVIA(Method):
         # More data than one inner batch give the mean gradient of several.
         context = preprocessor.context(data)
         seen = preprocessor.relive(data, preprocessor.extractor, context, self._batch_rows)
+        seen = preprocessor.reward_scale.apply(seen, INNER_DISCOUNT)
         steps = [
-            _adapt_each(self.actor, part, preprocessor.reward_scale, self.inner_rate, self.ridge)[1]
+            _adapt_each(self.actor, part, self.inner_rate, self.ridge)[1]
             for part in side_by_side(seen, TASKS, np.arange(seen.valid.shape[1]))
         ]
         counts = seen.valid.sum(0)
@@ -237,56 +283,10 @@ def inner_batch(task: Experience, ridge: float) -> Batch:
 
 @jax.jit
 def _adapt_each(
-    actor: SoftmaxActor, tasks: Experience, reward_scale: RewardScale, rate: float, ridge: float
+    actor: SoftmaxActor, tasks: Experience, rate: float, ridge: float
 ) -> tuple[Batch, Float[Array, "tasks context"]]:
-    batches = jax.vmap(inner_batch, (1, None))(reward_scale.apply(tasks, INNER_DISCOUNT), ridge)
+    batches = jax.vmap(inner_batch, (1, None))(tasks, ridge)
     return batches, jax.vmap(inner_step, (None, 0, None))(actor, batches, rate)
-
-
-@jax.jit
-def _outer_step(
-    weights: Weights,
-    moments: PyTree,
-    before: Batch,
-    contexts: Float[Array, "tasks context"],
-    labels: Float[Array, "tasks domains"],
-    after: Experience,
-    reward_scale: RewardScale,
-    inner_rate: float,
-    rate: float,
-    key: PRNGKeyArray,
-) -> tuple[Weights, PyTree]:
-    """PPO on the adapted policy's data, with the contexts recomputed from the weights."""
-    after = reward_scale.apply(after, DISCOUNT)
-    told = with_code(with_code(after.features, contexts), labels)
-    values = weights.critic(told)[..., 0]
-    returns = lambda_returns(
-        after.rewards, values[1:], after.terminated, after.ended, DISCOUNT, TRACE_DECAY
-    )
-    advantages = _standard(returns - values[:-1], after.valid)
-    states = after.features[:-1]
-    old = _chosen(weights.actor.log_probabilities(with_code(states, contexts)), after.actions)
-    columns = Batch(states, after.actions, advantages, after.valid), old, told[:-1], returns
-    tasks = (before, *jax.tree.map(lambda column: column.swapaxes(0, 1), columns))
-
-    def loss(weights: Weights, some: PyTree) -> Array:
-        before, batch, old, told, returns = some
-        contexts = jax.vmap(inner_step, (None, 0, None))(weights.actor, before, inner_rate)
-        logs = weights.actor.log_probabilities(with_code(batch.states, contexts[:, None]))
-        ratio = jnp.exp(_chosen(logs, batch.actions) - old)
-        clipped = jnp.clip(ratio, 1 - CLIP, 1 + CLIP)
-        gain = jnp.minimum(ratio * batch.advantages, clipped * batch.advantages)
-        entropy = -jnp.sum(jnp.exp(logs) * logs, -1)
-        error = (weights.critic(told)[..., 0] - returns) ** 2
-        return _mean(error / 2 - gain - ENTROPY_BONUS * entropy, batch.valid)
-
-    def descend(carry: PyTree, chosen: Array) -> tuple[PyTree, None]:
-        weights, moments = carry
-        gradients = jax.grad(loss)(weights, jax.tree.map(lambda rows: rows[chosen], tasks))
-        return adam_step(weights, gradients, moments, rate), None
-
-    orders = jnp.argsort(jax.random.uniform(key, (EPOCHS, len(contexts))))
-    return jax.lax.scan(descend, (weights, moments), orders.reshape(EPOCHS * MINIBATCHES, -1))[0]
 
 
 def _chosen(logs: Float[Array, "*rows actions"], actions: Int[Array, "*rows"]) -> Array:

@@ -93,7 +93,7 @@ class LifelongAdaRL:
             best_known = self._at_ceiling(_trials(agent, near.policy), near.returns)
             if policy.verdict != Verdict.UNEXPLAINED or best_known:
                 returns = self._check(policy, domain)
-                if self._suffices(agent, policy, returns):
+                if self._suffices(agent, policy, returns, near):
                     outcome = "recognised" if known else "adapted"
         if agent is None or outcome is None:
             agent, returns = self._train(name, domain)
@@ -154,12 +154,11 @@ class LifelongAdaRL:
         gain = returns.mean() - trials.random.mean()
         return bool(trials.ceiling.max() - returns.mean() < self.tolerance * gain)
 
-    def _suffices(self, agent: AdaRL, policy: AdaptedPolicy, returns: Returns) -> bool:
-        """Whether `policy` earns what the agent did in the nearest task that it trained in.
+    def _suffices(self, agent: AdaRL, policy: AdaptedPolicy, returns: Returns, task: Task) -> bool:
+        """Whether `policy` earns what the agent did in `task`, the nearest that it trained in.
 
         Between such tasks, a harder one may earn less, if the model foresaw that.
         """
-        task = self._nearest(agent, policy)
         gain = task.returns.mean() - _trials(agent, task.policy).random.mean()
         lead, places = np.mean(returns - task.returns), agent.explanation.factor_table
         if lead + _error(returns - task.returns) >= -self.tolerance * gain:

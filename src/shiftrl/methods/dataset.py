@@ -27,6 +27,7 @@ from shiftrl.model.history import FREE_RUNNING, ONE_STEP, choose_window, steppin
 from shiftrl.model.imagination import Starts
 from shiftrl.model.layout import Layout
 from shiftrl.model.model import sketch_factors
+from shiftrl.model.sparse_rewards import unpaid_reward
 from shiftrl.model.window import Window
 from shiftrl.perception.base import Perception, PerceptionLearner
 from shiftrl.perception.features import Context, StateFeatures
@@ -85,10 +86,9 @@ class Dataset:
 
     @property
     def pays_seldom(self) -> bool:
-        """Whether the reward leaves its usual value on under a tenth of the steps, but on some."""
-        logs = self.states.values()
-        rewards = np.concatenate([np.asarray(log.rewards)[~log.terminations] for log in logs])
-        return bool(0 < np.mean(rewards != np.median(rewards)) < 0.1)
+        """Whether the reward is sparse, leaving aside what an ending pays."""
+        rewards = (np.asarray(log.rewards)[~log.terminations] for log in self.states.values())
+        return unpaid_reward(rewards) is not None
 
     def first_windows(self, firsts: Trajectories) -> Starts:
         """The windows with which episodes begin at these `numbered` rows."""
@@ -127,7 +127,10 @@ class Dataset:
     def longest(self, name: str, played: Episodes, time_limit: int | None) -> int:
         """How long an episode can last. A few that were `played` may fail at one step by chance."""
         log = self.states[name]
-        return played.longest(time_limit, len(np.unique(log.ages[log.terminations])) > 1)
+        ends = np.unique(log.ages[log.terminations])
+        vary = len(ends) > 1 or np.ptp(played.lengths) > 0
+        cut_short = played.terminated.all() and vary
+        return time_limit if time_limit and cut_short else int(played.lengths.max())
 
     def ceiling(self, name: str, played: Episodes, time_limit: int | None) -> float:
         """What an episode would earn in the source `name` at its best reward on every step."""

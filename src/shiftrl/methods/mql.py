@@ -33,12 +33,6 @@ from shiftrl.methods.targets import Preprocessor, allowance
 from shiftrl.methods.warm_up import require_positive, warm_up_for
 
 LEARNER = DQN(updates=6, learning_rate=2e-3)
-KEPT_ROWS = 8_000
-BATCH_SIZE = 128
-EXPLORATION = 0.2
-TARGET_ROWS_PER_UPDATE = 10
-CLASSIFIER_RIDGE = 0.01
-LARGEST_ODDS = 2.0
 
 
 @final
@@ -79,7 +73,10 @@ class Propensity(NamedTuple):
 
 
 def propensity(
-    sources: Float[np.ndarray, "rows context"], target: Float[np.ndarray, "others context"]
+    sources: Float[np.ndarray, "rows context"],
+    target: Float[np.ndarray, "others context"],
+    ridge: float = 0.01,
+    largest_odds: float = 2.0,
 ) -> Propensity:
     """Fit a logistic classifier in which the two sets weigh the same, and take its odds."""
     rows = np.concatenate([sources, target], dtype=float)
@@ -89,12 +86,12 @@ def propensity(
 
     def loss(slopes: np.ndarray) -> tuple[float, np.ndarray]:
         margins = signs * (rows @ slopes)
-        value = weights @ np.logaddexp(0, -margins) + CLASSIFIER_RIDGE * slopes @ slopes / 2
-        return value, CLASSIFIER_RIDGE * slopes - (weights * signs * expit(-margins)) @ rows
+        value = weights @ np.logaddexp(0, -margins) + ridge * slopes @ slopes / 2
+        return value, ridge * slopes - (weights * signs * expit(-margins)) @ rows
 
     slopes = minimize(loss, np.zeros(rows.shape[1]), jac=True, method="L-BFGS-B").x
     odds = np.exp(rows[: len(sources)] @ slopes)
-    return Propensity(np.minimum(odds, LARGEST_ODDS), odds.mean() ** 2 / np.mean(odds**2))
+    return Propensity(np.minimum(odds, largest_odds), odds.mean() ** 2 / np.mean(odds**2))
 
 
 @final
@@ -104,12 +101,21 @@ class MQL(Method):
     """The context sums up the last `window` transitions in `context_size` numbers.
 
     Its policy needs `state` and `reward` in each call of `predict`.
+
+    Attributes:
+        kept_rows: Of the sources' replay, for the `replay_updates`.
+        exploration: The share of uniform actions in a target.
+        rows_per_update: The target's transitions for each gradient step on them.
     """
 
     window: int = 4
     context_size: int = 16
     adaptation_rate: float = 1e-4
     replay_updates: int = 100
+    kept_rows: int = 8000
+    batch_size: int = 128
+    exploration: float = 0.2
+    rows_per_update: int = 10
     learner: DQN | None = None
     preprocessor: Preprocessor = field(init=False, repr=False)
     extractor: RecentTransitions = field(init=False, repr=False)
@@ -118,6 +124,7 @@ class MQL(Method):
 
     def _fit(self, sources: dict[str, Domain]) -> None:
         require_positive(self, "window", "context_size", "adaptation_rate", "replay_updates")
+        require_positive(self, "kept_rows", "batch_size", "rows_per_update")
         learner = self.learner or LEARNER
         if not isinstance(learner, DQN):
             raise InputError(
@@ -138,7 +145,7 @@ class MQL(Method):
         assert isinstance(trained.network, QNetwork)
         self.network, self.curve = trained.network, trained.curve
         *_, replay = trained.state.rest
-        kept = rng.permutation(min(int(replay.added), replay.capacity))[:KEPT_ROWS]
+        kept = rng.permutation(min(int(replay.added), replay.capacity))[: self.kept_rows]
         self.replay = tuple(np.asarray(column)[kept] for column in replay.rows)
 
     def _adapt(self, target: Domain) -> Policy:
@@ -146,7 +153,7 @@ class MQL(Method):
         if isinstance(target, SimulatedDomain):
             unadapted = preprocessor.policy(self.extractor, preprocessor.context(), self.network)
             data = preprocessor.explore(
-                target, unadapted, EXPLORATION, allowance(target), self.seed
+                target, unadapted, self.exploration, allowance(target), self.seed
             )
         else:
             data = preprocessor.read(target, self.seed)
@@ -157,13 +164,13 @@ class MQL(Method):
 
         odds, effective_sample_size = propensity(self._contexts(old), self._contexts(new))
         stages = [
-            (new, np.ones(len(data)), len(data) // TARGET_ROWS_PER_UPDATE + 1),
+            (new, np.ones(len(data)), len(data) // self.rows_per_update + 1),
             (old, odds, self.replay_updates),
         ]
         rng = np.random.default_rng(self.seed)
         state = self.network, self.network, _start_adam(self.network)
         for rows, weights, updates in stages:
-            for chosen in rng.integers(len(weights), size=(updates, BATCH_SIZE)):
+            for chosen in rng.integers(len(weights), size=(updates, self.batch_size)):
                 batch = Transitions(*(column[chosen] for column in rows)), weights[chosen]
                 pull = float(1 - effective_sample_size)
                 state = _proximal_step(

@@ -18,10 +18,10 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 from shiftrl._compilation import entry_point
 from shiftrl._storage import stored
 from shiftrl.control.learner import Learner, LearnerState, adam_step, anneal, start_adam
-from shiftrl.control.networks import MLP, Network, QNetwork
+from shiftrl.control.networks import MLP, QNetwork
 from shiftrl.control.policy import Policy
 from shiftrl.control.replay import Replay, Transitions, multi_step
-from shiftrl.control.softmax import Coded, SoftmaxActor, with_code
+from shiftrl.control.softmax import Coded, SoftmaxActor, SourceCoded, with_code
 from shiftrl.control.streams import Experience
 from shiftrl.data.domain import Domain, SimulatedDomain
 from shiftrl.data.spaces import Actions
@@ -32,16 +32,6 @@ from shiftrl.methods.targets import Preprocessor, allowance, shares
 from shiftrl.methods.warm_up import require_positive, warm_up_for
 from shiftrl.perception.features import Context
 
-HIDDEN = (64, 64)
-TASKS = 8
-ROWS_PER_TASK = 32
-LARGEST_CONTEXT = 32
-LOOKAHEAD = 3
-TARGET_RATE = 0.02
-ENTROPY_SHARE = 0.4
-EXPLORATION = 0.3
-REPLAY_ROLLOUTS = 150
-RECENT_ROLLOUTS = 60
 MOST_ROUNDS = 50
 
 
@@ -72,24 +62,6 @@ class Weights(NamedTuple):
     critics: tuple[QNetwork, QNetwork]
 
 
-@final
-class Adapted(Network):
-    """The actor with each source's inferred code. The source's number follows the state."""
-
-    weights: Weights
-    codes: Float[Array | np.ndarray, "domains code"]
-
-    def act(self, features: Array) -> Array:
-        return self.weights.actor.act(self._coded(features))
-
-    def sample(self, features: Array, key: PRNGKeyArray) -> Array:
-        return self.weights.actor.sample(self._coded(features), key)
-
-    def _coded(self, features: Array) -> Array:
-        states = len(self.weights.actor.logits.weights[0]) - self.codes.shape[-1]
-        return with_code(features[..., :states], self.codes[features[..., states].astype(int)])
-
-
 class Memory(NamedTuple):
     """Both replays take whole rollouts, so a slot modulo the number of domains is its domain."""
 
@@ -108,6 +80,13 @@ class MetaSAC(Learner):
 
     The first `explorers` environments act on codes from the prior, as the agent will at first in
     a target, and only their transitions serve as context. The rest act on the posterior.
+
+    Attributes:
+        tasks: The domains drawn for each of the `updates`, with `rows_per_task` transitions.
+        largest_context: The most transitions that a code is inferred from in training.
+        entropy_share: The actor's entropy is held at this share of the most that it can have.
+        exploration: The share of the explorers' actions that is uniform.
+        replay_rollouts: How many the replay holds; `recent_rollouts` for the contexts.
     """
 
     domains: int
@@ -116,29 +95,39 @@ class MetaSAC(Learner):
     kl_weight: float
     learning_rate: float
     updates: int = 6
+    hidden: tuple[int, ...] = (64, 64)
+    tasks: int = 8
+    rows_per_task: int = 32
+    largest_context: int = 32
+    lookahead: int = 3
+    target_rate: float = 0.02
+    entropy_share: float = 0.4
+    exploration: float = 0.3
+    replay_rollouts: int = 150
+    recent_rollouts: int = 60
 
     @property
     def explorers(self) -> int:
         return max(1, self.envs // self.domains // 4) * self.domains
 
-    def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> Adapted:
+    def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> SourceCoded:
         inputs = self.states + self.code_size
         width = _transitions(np.zeros((2, features)), self.states + 1).size
-        first, second = (QNetwork.new(inputs, HIDDEN, (actions.count,), rng) for _ in range(2))
+        first, second = (QNetwork.new(inputs, self.hidden, (actions.count,), rng) for _ in range(2))
         weights = Weights(
-            SoftmaxActor(MLP([inputs, *HIDDEN, actions.count], rng)),
-            MLP([width, *HIDDEN, 2 * self.code_size], rng),
+            SoftmaxActor(MLP([inputs, *self.hidden, actions.count], rng)),
+            MLP([width, *self.hidden, 2 * self.code_size], rng),
             (first, second),
         )
-        return Adapted(weights, np.zeros((self.domains, self.code_size), np.float32))
+        return SourceCoded(weights, np.zeros((self.domains, self.code_size), np.float32))
 
-    def start(self, network: Adapted, features: int, actions: Actions) -> LearnerState:
+    def start(self, network: SourceCoded, features: int, actions: Actions) -> LearnerState:
         weights = network.weights
         # Fewer environments than usual keep as many rows.
         length = self.rollout_length * max(Learner.envs // self.envs, 1)
-        rows = REPLAY_ROLLOUTS * length * self.envs
+        rows = self.replay_rollouts * length * self.envs
         replay = Transitions.blank(rows, self.states, actions), jnp.zeros(rows, bool)
-        rows = RECENT_ROLLOUTS * length * self.explorers
+        rows = self.recent_rollouts * length * self.explorers
         recent = jnp.zeros((rows, len(weights.encoder.weights[0]))), jnp.zeros(rows, bool)
         memory = Memory(
             weights.critics,
@@ -153,7 +142,7 @@ class MetaSAC(Learner):
     def behaviour(self, state: LearnerState, actions: Actions, progress: Array) -> Coded:
         exploring = np.arange(self.envs) < self.explorers
         return Coded(
-            state.network.weights.actor, state.rest.codes, jnp.asarray(EXPLORATION * exploring)
+            state.network.weights.actor, state.rest.codes, jnp.asarray(self.exploration * exploring)
         )
 
     def update(
@@ -161,7 +150,7 @@ class MetaSAC(Learner):
     ) -> LearnerState:
         network, memory = state
         states = experience.features[..., : self.states]
-        rows = multi_step(experience._replace(features=states), self.discount, LOOKAHEAD)
+        rows = multi_step(experience._replace(features=states), self.discount, self.lookahead)
         replay = memory.replay.add(rows, jnp.ones(len(rows[1]), bool))
         explored = _transitions(experience.features, self.states + 1), experience.valid
         explored = jax.tree.map(
@@ -176,30 +165,30 @@ class MetaSAC(Learner):
                 weights, targets, jnp.exp(log_temperature), *batch
             )
             weights, moments = adam_step(weights, gradients, moments, rate)
-            targets = optax.incremental_update(weights.critics, targets, TARGET_RATE)
-            wanted = ENTROPY_SHARE * math.log(weights.actor.actions)
+            targets = optax.incremental_update(weights.critics, targets, self.target_rate)
+            wanted = self.entropy_share * math.log(weights.actor.actions)
             log_temperature = jnp.clip(log_temperature + 0.01 * (wanted - entropy), -9.0, 0.0)
             return (weights, targets, moments, log_temperature), None
 
         # One draw serves the whole update, since each call of the generator is slow to compile.
         batch_key, code_key = jax.random.split(key)
         draws = jax.random.uniform(
-            batch_key, (self.updates, TASKS, 2 + LARGEST_CONTEXT + ROWS_PER_TASK)
+            batch_key, (self.updates, self.tasks, 2 + self.largest_context + self.rows_per_task)
         )
-        noise = jax.random.normal(code_key, (self.updates * TASKS + self.envs, self.code_size))
+        noise = jax.random.normal(code_key, (self.updates * self.tasks + self.envs, self.code_size))
         tasks = (draws[..., :1] * self.domains).astype(int)
-        context, valid = self._sample(recent, tasks, draws[..., 2 : 2 + LARGEST_CONTEXT])
-        sizes = LARGEST_CONTEXT ** (0.3 + 0.7 * draws[..., 1:2])
+        context, valid = self._sample(recent, tasks, draws[..., 2 : 2 + self.largest_context])
+        sizes = self.largest_context ** (0.3 + 0.7 * draws[..., 1:2])
         batches = (
-            (context, valid & (jnp.arange(LARGEST_CONTEXT) < sizes)),
-            self._sample(replay, tasks, draws[..., -ROWS_PER_TASK:]),
-            noise[self.envs :].reshape(self.updates, TASKS, -1),
+            (context, valid & (jnp.arange(self.largest_context) < sizes)),
+            self._sample(replay, tasks, draws[..., -self.rows_per_task :]),
+            noise[self.envs :].reshape(self.updates, self.tasks, -1),
         )
         carry = network.weights, memory.targets, memory.moments, memory.log_temperature
         (weights, *rest), _ = jax.lax.scan(descend, carry, batches)
 
         everyone = jnp.arange(self.domains)[:, None]
-        seen = self._sample(recent, everyone, draws[0, 0, 2 : 2 + LARGEST_CONTEXT])
+        seen = self._sample(recent, everyone, draws[0, 0, 2 : 2 + self.largest_context])
         belief = posterior(weights.encoder, *seen)
         mean, variance = (part[np.arange(self.envs) % self.domains] for part in belief)
         prior = noise[: self.envs]
@@ -207,7 +196,7 @@ class MetaSAC(Learner):
         codes = jnp.where(exploring, prior, mean + jnp.sqrt(variance) * prior)
         targets, moments, log_temperature = rest
         memory = Memory(targets, moments, log_temperature, replay, recent, codes)
-        return LearnerState(Adapted(weights, belief.mean), memory)
+        return LearnerState(SourceCoded(weights, belief.mean), memory)
 
     def _sample(self, replay: Replay, domains: Array, draws: Array) -> PyTree:
         each = jnp.minimum(replay.added, replay.capacity) // self.domains
@@ -308,7 +297,7 @@ class PEARL(Method):
             context = preprocessor.context(None, rng.normal(mean, np.sqrt(variance)))
             policy = preprocessor.policy(preprocessor.extractor, context, self.actor)
             parts.append(
-                preprocessor.explore(target, policy, EXPLORATION, length, self.seed, index)
+                preprocessor.explore(target, policy, MetaSAC.exploration, length, self.seed, index)
             )
             factors.append(self._encode(parts[-1], preprocessor.context()))
             mean, variance = self._belief(factors)
@@ -316,7 +305,7 @@ class PEARL(Method):
 
     def _encode(self, data: Trajectories, context: Context) -> Gaussian:
         """The product of the factors in each stretch of `data`."""
-        seen = self.preprocessor.relive(data, self.recall, context, LARGEST_CONTEXT)
+        seen = self.preprocessor.relive(data, self.recall, context, MetaSAC.largest_context)
         transitions = _transitions(seen.features, self.preprocessor.states)
         stretches = [
             _posterior(self.encoder, transitions[:, index], seen.valid[:, index])

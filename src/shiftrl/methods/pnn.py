@@ -20,12 +20,10 @@ from shiftrl._storage import stored
 from shiftrl.control.dqn import DQN
 from shiftrl.control.episodes import key_of
 from shiftrl.control.features import FeatureExtractor, Step
-from shiftrl.control.learner import LearnerState
-from shiftrl.control.networks import MLP, Body, Features, QNetwork
+from shiftrl.control.networks import MLP, Body, Features, Network, QNetwork
 from shiftrl.control.policy import Policy
 from shiftrl.control.pqn import PQN
 from shiftrl.control.q_learning import QLearner
-from shiftrl.control.streams import Experience, charge, open_stream
 from shiftrl.control.training import learn_from, start_learning, train
 from shiftrl.data.domain import DEFAULT_BUDGET, Domain, SimulatedDomain
 from shiftrl.methods.method import Method
@@ -36,7 +34,7 @@ from shiftrl.perception.features import Context, StateFeatures
 WIDTH = 64
 ADAPTER_WIDTH = 16
 
-TARGET_LEARNER = DQN(envs=8, capacity=20_000, batch_size=64, updates=16)
+TARGET_LEARNER = DQN(envs=8, capacity=20_000, batch_size=64, updates=16, test_episodes=0)
 
 
 @final
@@ -165,7 +163,7 @@ class PNN(Method):
             discount=sources.discount,
             final_reward=sources.final_reward,
         )
-        total = allowance(target)
+        total, scale = allowance(target), preprocessor.reward_scale
         if isinstance(target, SimulatedDomain):
             data = target.collect(min(total, DEFAULT_BUDGET), self.seed)
         else:
@@ -175,33 +173,24 @@ class PNN(Method):
         rng = np.random.default_rng(self.seed)
         parts = side_by_side(seen, learner.envs, rng.permutation(seen.valid.shape[1]))
 
-        network = QNetwork(self._new_column(rng))
+        network: Network = QNetwork(self._new_column(rng))
         state = start_learning(learner, network, seen.features.shape[-1], preprocessor.actions)
         each = learner.envs * learner.rollout_length
         rollouts = (total - len(data)) // each if isinstance(target, SimulatedDomain) else 0
         schedule = np.linspace(0, 1, len(parts) + rollouts + 1, dtype=np.float32)[1:]
 
-        def learn(state: LearnerState, experience: Experience, index: int) -> LearnerState:
-            key = key_of(self.seed, index, 0)
-            return learn_from(
-                learner, state, [experience], preprocessor.reward_scale, schedule[index], key
-            )
-
         for index, part in enumerate(parts):
-            state = learn(state, part, index)
+            key = key_of(self.seed, index, 0)
+            state = learn_from(learner, state, [part], scale, schedule[index], key)
+        network = state.network
         if isinstance(target, SimulatedDomain) and rollouts:
             contexts = jax.tree.map(lambda leaf: np.asarray(leaf)[None], context)
-            with open_stream([target], self.columns, contexts, learner.envs) as stream:
-                run = stream.start(self.seed + 1, staggered=True)
-                for index in range(len(parts), len(schedule)):
-                    behaviour = learner.behaviour(state, preprocessor.actions, schedule[index])
-                    key = key_of(self.seed, index, 1)
-                    run, experience = stream.rollout(run, behaviour, key, learner.rollout_length)
-                    charge([target], np.asarray(experience.valid).sum(0))
-                    state = learn(state, experience, index)
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.network)):
+            rest: Any = {"state": state, "schedule": (schedule[len(parts)], 1.0), "checkpoints": 1}
+            world = [target], self.columns, contexts, scale
+            network = train(learner, *world, steps=rollouts * each, seed=self.seed, **rest).network
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(network)):
             raise DivergedError("the target's column diverged: its weights are no longer finite")
-        return preprocessor.policy(self.columns, context, state.network)
+        return preprocessor.policy(self.columns, context, network)
 
     def _new_column(self, rng: np.random.Generator) -> Column:
         """A column whose lateral weights make it start as the mean of the frozen ones."""

@@ -17,7 +17,7 @@ from shiftrl.methods.conditioned import ConditionedPolicy
 from shiftrl.methods.conditioning import IMAGINED_DOMAINS, imagined_stream, in_slots
 from shiftrl.methods.dataset import Dataset
 from shiftrl.methods.offline import CONTINUOUS, DISCRETE, imagined_world
-from shiftrl.methods.trainer import IMAGINED_TESTS, WARM_UP
+from shiftrl.methods.trainer import WARM_UP, Trainer
 from shiftrl.model.verdict import Reading
 
 LEAST_SPREAD = 0.05
@@ -58,7 +58,7 @@ def practised(
     def testing(labels: np.ndarray) -> CompiledStream:
         world = replace(there, labels=labels, most_doubt=np.inf).from_first_states()
         horizon = min(trials.steps, LONGEST_TEST)
-        return imagined_stream(world, policy.extractor, IMAGINED_TESTS, horizon)
+        return imagined_stream(world, policy.extractor, Trainer.imagined_tests, horizon)
 
     learner = CONTINUOUS if isinstance(policy.network, ActorCritic) else DISCRETE
     learner, actions = replace(learner, discount=policy.discount), dataset.interface.actions

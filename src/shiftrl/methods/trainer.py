@@ -36,25 +36,11 @@ from shiftrl.methods.exploration import explore
 WARM_UP = 0.3
 """The share of the steps, and of the learner's schedules, that the warm-up takes."""
 
-WARM_START = 0.15
-CYCLES = (0.4, 0.4, 0.7, 1.0, 1.2)
-"""The most cycles that follow the warm-up, as shares of the learner's `steps`."""
-
-DISCOUNTS = (0.9, 0.99, 0.997)
-TIE = 0.01
-"""Returns within this share of the gain over random actions count as equally good."""
-
-RELAPSE = 0.1
-"""A cycle that loses this share of the gain has not levelled off, and is tried again."""
-
 THRIFTY = DQN(learning_rate=2e-3)
 """For discrete actions where samples are few, since it uses each of them again."""
 
 LONG_GAME = 5000
 """The steps that an episode may last."""
-
-RECORDED_SHARE = 0.08
-IMAGINED_TESTS = 128
 
 
 class Candidate(NamedTuple):
@@ -64,14 +50,6 @@ class Candidate(NamedTuple):
     real: Episodes
     imagined: Float[np.ndarray, " episodes"]
     discount: float
-
-    def beats(self, other: "Candidate", gain: float, imagined_errors: float = 2) -> bool:
-        """Whether this leads on the sources, or ties there and leads in imagined domains."""
-        real = _lead(self.real.returns, other.real.returns, gain, errors=1)
-        return (real or _lead(self.imagined, other.imagined, gain, imagined_errors)) > 0
-
-    def far_behind(self, other: "Candidate", gain: float) -> bool:
-        return _lead(other.real.returns, self.real.returns, gain, errors=2) > RELAPSE * abs(gain)
 
 
 @final
@@ -107,6 +85,15 @@ class Trainer:
     Given `steps`, it trains for so many. Given a `learner`, it keeps to all its settings. What is
     not given is chosen by the returns on the sources, starting from the `usual` learner.
     A `budget` overrides the settings that say how fast the learner draws samples.
+
+    Attributes:
+        warm_start: Where in the learner's schedules a warm-up from a given network begins.
+        cycles: The most that follow the warm-up, as shares of the learner's `steps`.
+        discounts: Those that may be tried.
+        tie: Returns within this share of the gain over random actions count as equally good.
+        relapse: A cycle that loses this share of the gain is tried again.
+        recorded_share: The steps that are recorded for the model, as a share of those that train.
+        imagined_tests: The episodes in the model that choose between tied checkpoints.
     """
 
     domains: Mapping[str, SimulatedDomain]
@@ -115,6 +102,13 @@ class Trainer:
     steps: int | None
     seed: int
     budget: Budget | None = None
+    warm_start: float = 0.15
+    cycles: tuple[float, ...] = (0.4, 0.4, 0.7, 1.0, 1.2)
+    discounts: tuple[float, ...] = (0.9, 0.99, 0.997)
+    tie: float = 0.01
+    relapse: float = 0.1
+    recorded_share: float = 0.08
+    imagined_tests: int = 128
 
     @classmethod
     def of(
@@ -140,7 +134,7 @@ class Trainer:
         """This trainer, spending what is left of `budget` but for any `trials`."""
         if budget is None:
             return self
-        steps = int((budget.left - trials * budget.trial_steps) / (1 + RECORDED_SHARE))
+        steps = int((budget.left - trials * budget.trial_steps) / (1 + self.recorded_share))
         learner = self.first_learner
         if self.learner is None and isinstance(learner, PQN) and steps < learner.steps / 2:
             learner = THRIFTY.with_discount(learner.discount)
@@ -190,20 +184,21 @@ class Trainer:
         """
 
         def attempt(learner: Learner) -> Stage:
-            schedule = 0.0 if network is None else WARM_START, WARM_UP
+            schedule = 0.0 if network is None else self.warm_start, WARM_UP
             start = {"network": network, "schedule": schedule, "checkpoints": 3}
             trained = self._train(learner, dataset, conditioning, WARM_UP, self.seed, **start)
-            best = self._best(trained, learner, conditioning, random)
+            best = self._best(trained, learner, dataset, conditioning, random)
             return Stage(learner, conditioning, best, trained, trained.curve, random)
 
         random = self._test(None, dataset, conditioning)
         usual = attempt(self.first_learner)
-        if self.learner is not None or self.usual.discount == DISCOUNTS[0]:
+        if self.learner is not None or self.usual.discount == self.discounts[0]:
             return usual
         if usual.gain >= 2 * random.returns.std() or not self._far_from_ceiling(usual, dataset):
             return usual
-        short = attempt(usual.learner.with_discount(DISCOUNTS[0]))
-        better = short.gain > 2 * max(usual.gain, 0) and short.best.beats(usual.best, short.gain)
+        short = attempt(usual.learner.with_discount(self.discounts[0]))
+        doubles = short.gain > 2 * max(usual.gain, 0)
+        better = doubles and self._beats(short.best, usual.best, short.gain)
         winner, loser = (short, usual) if better else (usual, short)
         steps = winner.curve.steps + loser.curve.steps[-1]
         return replace(winner, curve=replace(winner.curve, steps=steps))
@@ -211,7 +206,7 @@ class Trainer:
     def recorded(self, stage: Stage, dataset: Dataset, seed: int) -> Dataset:
         """`dataset` with what the checkpoints of `stage` meet."""
         networks = stage.trained.checkpoints
-        steps = RECORDED_SHARE * self.total_steps
+        steps = self.recorded_share * self.total_steps
         work = partial(explore, dataset, self.domains, stage.conditioning, networks, steps, seed)
         return remembered(work, self.members)
 
@@ -221,13 +216,14 @@ class Trainer:
         carried = {"network": network, "replay": _carried_replay(first, conditioning, dataset)}
         fixed = self.learner or self.steps
         warm_ups = round(first.curve.steps[-1] / first.trained.curve.steps[-1])
-        share, checkpoints = (1 - warm_ups * WARM_UP, 7) if fixed else (CYCLES[0], 4)
+        share, checkpoints = (1 - warm_ups * WARM_UP, 7) if fixed else (self.cycles[0], 4)
         stage = self._cycle(first, dataset, conditioning, share, checkpoints, carried)
-        if stage.best.far_behind(first.best, first.gain):
+        if self._far_behind(stage.best, first.best, first.gain):
             tested = self._test(network, dataset, conditioning)
             kept = stage.trained._replace(checkpoints=[network], tests=[tested])
-            earlier = self._best(kept, first.learner, conditioning, first.random)
-            stage = replace(stage, best=earlier) if earlier.beats(stage.best, first.gain) else stage
+            earlier = self._best(kept, first.learner, dataset, conditioning, first.random)
+            if self._beats(earlier, stage.best, first.gain):
+                stage = replace(stage, best=earlier)
         if fixed:
             return stage
 
@@ -235,16 +231,16 @@ class Trainer:
         returns = [first.best.real.returns, stage.best.real.returns]
         returns += [stage.best.imagined] * (conditioning.imagined is not None)
         relapsed = stage.best.network is network
-        level = np.ptp([each.mean() for each in returns]) <= TIE * abs(stage.gain)
+        level = np.ptp([each.mean() for each in returns]) <= self.tie * abs(stage.gain)
         setbacks = int(relapsed or level)
-        for share in CYCLES[1:]:
+        for share in self.cycles[1:]:
             # Where much may be left to gain, a longer horizon gets a chance.
             far = self._far_from_ceiling(stage, dataset)
             if setbacks > far and not relapsed:
                 break
             discount = stage.best.discount
             if far and setbacks % 2:
-                discount = next((each for each in DISCOUNTS if each > discount), discount)
+                discount = next((each for each in self.discounts if each > discount), discount)
             learner, start = stage.learner, dict[str, Any](state=stage.trained.state)
             if relapsed or discount != learner.discount:
                 # The replay is left behind: its returns were summed for the old horizon.
@@ -253,9 +249,9 @@ class Trainer:
             onward = self._cycle(
                 replace(stage, learner=learner), dataset, conditioning, share, 4, start
             )
-            setbacks = 0 if onward.best.beats(stage.best, stage.gain) else setbacks + 1
-            relapsed = onward.best.far_behind(stage.best, stage.gain)
-            if stage.best.beats(onward.best, stage.gain, imagined_errors=0):
+            setbacks = 0 if self._beats(onward.best, stage.best, stage.gain) else setbacks + 1
+            relapsed = self._far_behind(onward.best, stage.best, stage.gain)
+            if self._beats(stage.best, onward.best, stage.gain, imagined_errors=0):
                 onward = replace(onward, best=stage.best)
             stage = onward
         return stage
@@ -280,7 +276,7 @@ class Trainer:
         seed = self.seed + len(before.curve.steps)
         start = start | {"schedule": (WARM_UP, 1.0), "checkpoints": checkpoints}
         trained = self._train(before.learner, dataset, conditioning, share, seed, **start)
-        best = self._best(trained, before.learner, conditioning, before.random)
+        best = self._best(trained, before.learner, dataset, conditioning, before.random)
         curve = before.curve.then(trained.curve)
         return Stage(before.learner, conditioning, best, trained, curve, before.random)
 
@@ -331,7 +327,12 @@ class Trainer:
         return Episodes(*remembered(work, self.members))
 
     def _best(
-        self, trained: Trained, learner: Learner, conditioning: Conditioning, random: Episodes
+        self,
+        trained: Trained,
+        learner: Learner,
+        dataset: Dataset,
+        conditioning: Conditioning,
+        random: Episodes,
     ) -> Candidate:
         """Of the checkpoints that none leads on the sources, the best in imagined domains.
 
@@ -340,12 +341,13 @@ class Trainer:
         best = max((each.returns for each in trained.tests), key=np.mean)
         gain, candidates = best.mean() - random.returns.mean(), []
         for network, real in zip(trained.checkpoints, trained.tests, strict=True):
-            if _lead(best, real.returns, gain, errors=1) <= 0:
+            if self._lead(best, real.returns, gain, errors=1) <= 0:
                 candidates.append(Candidate(network, real, np.zeros(1), learner.discount))
         if conditioning.imagined is None or not self.tests:
             return candidates[-1]
 
-        stream = conditioning.whole_episodes(IMAGINED_TESTS, self.horizon(candidates[-1].real))
+        horizon = self.horizon(dataset, candidates[-1].real)
+        stream = conditioning.whole_episodes(self.imagined_tests, horizon)
         for index, each in enumerate(candidates):
             greedy = EpsilonGreedy(each.network, 0.0, self.members[0].interface.actions)
             candidates[index] = each._replace(imagined=play(stream, greedy, self.seed).returns)
@@ -353,9 +355,10 @@ class Trainer:
             candidates[::-1], key=lambda each: each.imagined.mean() + each.real.returns.mean()
         )
 
-    def horizon(self, played: Episodes) -> int:
+    def horizon(self, dataset: Dataset, played: Episodes) -> int:
         """How long a whole imagined episode is."""
-        return min(played.longest(self.members[0].time_limit), LONGEST_IMAGINED)
+        name, first = next(iter(self.domains.items()))
+        return min(dataset.longest(name, played, first.time_limit), LONGEST_IMAGINED)
 
     def _far_from_ceiling(self, stage: Stage, dataset: Dataset) -> bool:
         """Whether the policy may be under half of the way from random actions to the best."""
@@ -365,12 +368,22 @@ class Trainer:
         ]
         return bool(stage.gain < (np.mean(ceilings) - stage.random.returns.mean()) / 2)
 
+    def _beats(
+        self, one: Candidate, other: Candidate, gain: float, imagined_errors: float = 2
+    ) -> bool:
+        """Whether `one` leads on the sources, or ties there and leads in imagined domains."""
+        real = self._lead(one.real.returns, other.real.returns, gain, errors=1)
+        return (real or self._lead(one.imagined, other.imagined, gain, imagined_errors)) > 0
 
-def _lead(one: np.ndarray, other: np.ndarray, gain: float, errors: float) -> float:
-    """By how much `one` leads over the same episodes; 0 within a tie or so many standard errors."""
-    leads = one - other
-    margin = max(TIE * abs(gain), errors * leads.std() / len(leads) ** 0.5)
-    return float(leads.mean()) if abs(leads.mean()) > margin else 0.0
+    def _far_behind(self, one: Candidate, other: Candidate, gain: float) -> bool:
+        lag = self._lead(other.real.returns, one.real.returns, gain, errors=2)
+        return lag > self.relapse * abs(gain)
+
+    def _lead(self, one: np.ndarray, other: np.ndarray, gain: float, errors: float) -> float:
+        """How far `one` leads over the same episodes; 0 within a tie or so many standard errors."""
+        leads = one - other
+        margin = max(self.tie * abs(gain), errors * leads.std() / len(leads) ** 0.5)
+        return float(leads.mean()) if abs(leads.mean()) > margin else 0.0
 
 
 def _carried_replay(first: Stage, conditioning: Conditioning, dataset: Dataset) -> Replay | None:

@@ -97,7 +97,7 @@ def try_out(dataset: Dataset, trainer: Trainer, last: Stage, coverage: Coverage)
 
     labels, imagined = coverage.points[:0], np.zeros(0)
     if last.conditioning.imagined is not None:
-        stream = last.conditioning.whole_episodes(IMAGINED_DOMAINS, trainer.horizon(told))
+        stream = last.conditioning.whole_episodes(IMAGINED_DOMAINS, trainer.horizon(dataset, told))
         labels = np.asarray(stream.start(0).step.observation)[:, -own.shape[1] :]
         imagined = play(stream, greedy, 0).returns
 

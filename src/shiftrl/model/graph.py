@@ -1,6 +1,7 @@
 """Which causes each effect has, and which states a policy therefore needs."""
 
 import math
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
@@ -95,16 +96,17 @@ def needed_states(
     States that are `kept` count as causes of the reward.
     """
     states = len(parents) - 2
-    needed = np.asarray(parents[states:, :states].any(0) | kept)
-    while (new := parents[:states, :states][needed].any(0) & ~needed).any():
-        needed = needed | new
-    return needed
+    return reachable(parents[states:, :states].any(0) | kept, parents[:states, :states])
 
 
 def moved_states(parents: Bool[np.ndarray, "effects causes"]) -> Bool[np.ndarray, " states"]:
     """The descendants of the actions, which follow the states among the causes."""
     states = len(parents) - 2
-    moved = np.asarray(parents[:states, states:].any(1))
-    while (new := parents[:states, :states][:, moved].any(1) & ~moved).any():
-        moved = moved | new
-    return moved
+    return reachable(parents[:states, states:].any(1), parents[:states, :states].T)
+
+
+def reachable(found: Any, links: Bool[np.ndarray, "from to"]) -> Bool[np.ndarray, " nodes"]:
+    """The nodes that are `found`, and all that `links` lead to from them."""
+    while (new := links[found].any(0) & ~found).any():
+        found = found | new
+    return found

@@ -26,7 +26,7 @@ from shiftrl.model.factors import (
 )
 from shiftrl.model.fitting import Fit
 from shiftrl.model.free_running import steadied
-from shiftrl.model.graph import moved_states, needed_states
+from shiftrl.model.graph import moved_states, needed_states, reachable
 from shiftrl.model.layout import Layout
 from shiftrl.model.mechanisms import CHUNK, NOISE_FLOOR, members_spread
 from shiftrl.model.sparse_rewards import find_changed_sparse_reward
@@ -73,11 +73,11 @@ class Model:
     @property
     def exogenous(self) -> Bool[np.ndarray, " states"]:
         """The inputs, and the unchanged states that no action reaches. Imagination replays them."""
-        found, parents = self.explanation, self.explanation.parents
-        apart = set(found.states) - found.changed
-        while reached := {state for state in apart if not apart.issuperset(parents[state])}:
-            apart -= reached
-        return np.isin(found.states, list(apart))
+        found, states = self.explanation, self.explanation.states
+        causes = (*states, *found.actions)
+        parents = np.array([np.isin(causes, found.parents[state]) for state in states])
+        moved = parents[:, len(states) :].any(1) | np.isin(states, list(found.changed))
+        return ~reachable(moved, parents[:, : len(states)].T)
 
     def disagreement(self, logs: Mapping[str, Trajectories]) -> float:
         """How far apart the members usually put a needed effect, as a share of its spread."""

@@ -4,7 +4,7 @@ A network cannot tell on which step a sparse reward falls, and against that doub
 size is lost. So the steps that were paid are also compared on their own.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -34,7 +34,7 @@ def find_changed_sparse_reward(
     rng: np.random.Generator,
 ) -> tuple[Table, Structure] | None:
     """If a sparse reward's size changed, a table and `structure` with that size as the reward."""
-    unpaid = _usual_reward(data)
+    unpaid = unpaid_reward(log.rewards for log in data.values())
     if unpaid is None or REWARD in structure.findings.changes:
         return None
     table = Table.of(data, window, unpaid)
@@ -68,8 +68,9 @@ def find_changed_sparse_reward(
     )
 
 
-def _usual_reward(data: Mapping[str, Trajectories]) -> float | None:
-    logged = [log.rewards for log in data.values() if log.rewards is not None]
+def unpaid_reward(logs: Iterable[np.ndarray | None]) -> float | None:
+    """The usual reward, if the rewards in these `logs` are sparse."""
+    logged = [rewards for rewards in logs if rewards is not None]
     if not logged:
         return None
     rewards = np.concatenate(logged)

@@ -1,151 +1,82 @@
-"""What stays still in a domain's frames: the background, and the noise on top of it."""
+"""What stays still in a domain's frames, and the noise on top of it."""
 
-from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
-from scipy import ndimage
+from jaxtyping import UInt8
 
-from shiftrl.perception.frames import evenly_spaced
+from shiftrl.perception.frames import Shrunk, evenly_spaced
 
-Frames = Float[np.ndarray, "frame height width channel"]
-Image = Float[np.ndarray, "height width channel"]
-Mask = Bool[np.ndarray, "height width"]
+Frames = UInt8[np.ndarray, "frame row column channel"]
+Image = UInt8[np.ndarray, "row column channel"]
 
-FAINTEST_CONTRAST = 4 / 255
-SAME_SCENE = 0.8
-"""Two backgrounds show one scene if this share of their pixels agree after recolouring."""
-
-_RIM = 4
+_SAMPLED_FRAMES = 25
+LEAST_THRESHOLD = 4
+_SHADES = 256 // LEAST_THRESHOLD
 
 
-def noise_threshold(frames: Frames) -> float:
-    """The distance from the background that noise alone seldom reaches."""
-    distances = _distance(frames, np.median(frames, axis=0))
-    # Objects are a minority of the pixels, so a loose first bound leaves only the noise.
-    quiet = distances[distances <= 4 * np.quantile(distances, 0.75) + FAINTEST_CONTRAST / 2]
-    return max(1.6 * float(np.quantile(quiet, 0.97)), FAINTEST_CONTRAST)
+class Background(NamedTuple):
+    """What stays still. A pixel is foreground if a channel is over `threshold` away from it."""
+
+    image: Image
+    noise: float
+    threshold: int
 
 
-def is_still(frames: Frames) -> bool:
+def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The largest difference in any channel."""
+    gaps = np.maximum(first, second) - np.minimum(first, second)
+    return reduce(np.maximum, np.moveaxis(gaps, -1, 0))
+
+
+def find_background(frames: Frames | Shrunk) -> Background:
+    """In colours from 0 to 255, whether the `frames` are whole or shrunk."""
+    sample = _sample(frames, _SAMPLED_FRAMES)
+    noise = _noise_level(sample)
+    threshold = min(round(LEAST_THRESHOLD + 6.5 * noise), 127)
+    image = np.sort(sample, axis=0)[len(sample) // 2]
+
+    # Where a sprite lingers, the median is the sprite. The background's colour is the commoner one.
+    restless = np.mean(distance(sample, image) > threshold, axis=0) > 0.1
+    seen = sample[:, restless]
+    recurs = np.sum(distance(seen[:, None], seen) <= threshold, axis=1) >= 2
+    counts = np.bincount(_shades(image, threshold).ravel(), minlength=_SHADES**3)
+    commonness = counts[_shades(seen, threshold)]
+    image[restless] = seen[np.argmax(recurs * (1 + commonness), axis=0), np.arange(seen.shape[1])]
+    if noise > 0:
+        agrees = (distance(sample, image) <= threshold)[..., None]
+        total = image + np.sum(sample * agrees, axis=0, dtype=np.float32)
+        image = np.rint(total / (1 + agrees.sum(0))).astype(np.uint8)
+    return Background(image, noise, threshold)
+
+
+def is_still(frames: Frames | Shrunk) -> bool:
     """Whether most pixels change by noise alone. Unlike motion, noise differs between pixels."""
-    frames = frames[evenly_spaced(len(frames), 100)]
-    threshold = noise_threshold(frames)
-    deviations = frames - np.median(frames, axis=0)
-    foreground = _distance(deviations, np.zeros(1, np.float32)) > threshold
-    deviations[foreground] = 0
+    sample = _sample(frames, 4 * _SAMPLED_FRAMES)
+    image, _, threshold = find_background(sample)
+    foreground = distance(sample, image) > threshold
+    deviations = (sample - image.astype(np.float32)) * ~foreground[..., None]
     shared = np.mean(deviations[:, 1:] * deviations[:, :-1])
     shared = max(shared, np.mean(deviations[:, :, 1:] * deviations[:, :, :-1]))
-    drifting = shared > max(0.5 * np.mean(deviations**2), FAINTEST_CONTRAST**2 / 4)
+    drifting = shared > max(0.5 * np.mean(deviations**2), LEAST_THRESHOLD**2 / 4)
     return bool(foreground.mean() < 0.25 and not drifting)
 
 
-def noise_level(frames: Frames, background: Image, threshold: float) -> float:
-    """The standard deviation of the background's pixels over time, from 0 to 255."""
-    touched = ndimage.maximum_filter(_distance(frames, background) > threshold, size=(1, 5, 5))
-    deviations = (frames - np.median(frames, axis=0))[~touched]
-    return 255 * float(deviations.std()) if deviations.size else 0.0
+def _sample(frames: Frames | Shrunk, count: int) -> Frames:
+    sample = frames[evenly_spaced(len(frames), count)]
+    return sample if sample.dtype == np.uint8 else np.rint(255 * sample).astype(np.uint8)
 
 
-def source_backgrounds(domains: Sequence[Frames], thresholds: Sequence[float]) -> list[Image]:
-    """Each domain's background, with objects painted out even if they hardly ever move."""
-    medians = [np.median(frames, axis=0) for frames in domains]
-    # A marker that stands in another place in each domain is an object, not background.
-    moved = np.zeros(medians[0].shape[:2], bool)
-    for median in medians[1:]:
-        for one, other in ((medians[0], median), (median, medians[0])):
-            differs = _distance(_recoloured(one, other), other) > 2 * max(thresholds)
-            if 1 - differs.mean() >= SAME_SCENE:
-                moved |= differs
-    backgrounds = []
-    for frames, median, threshold in zip(domains, medians, thresholds, strict=True):
-        restless = np.mean(_distance(frames, median) > threshold, axis=0) > 0.25
-        backgrounds.append(_painted_out(frames, median, _enclosed(restless | moved), threshold))
-    return backgrounds
+def _noise_level(sample: Frames) -> float:
+    """The standard deviation in the noisiest channel; clipping at 0 or 255 quietens the others."""
+    if len(sample) < 2:
+        return 0.0
+    changes = np.abs(np.diff(sample[:, ::3, ::3].astype(np.int16), axis=0))
+    changes = changes.reshape(-1, sample.shape[-1]).astype(np.float32)
+    quiet = changes.max(1) <= 3 + 3 * np.quantile(changes.max(1), 0.8)
+    return float(np.sqrt(np.mean(changes[quiet] ** 2, axis=0).max() / 2))
 
 
-def matching_background(frames: Frames, known: Sequence[Image], threshold: float) -> Image:
-    """The background of a few frames, in which a resting object would pass for background.
-
-    It is the known background that fits best once recoloured, or their own if none fits.
-    """
-    median = np.median(frames, axis=0)
-    candidates = [*known, *(_recoloured(background, median) for background in known)]
-    errors = [np.minimum(_distance(image, median), 2 * threshold) for image in candidates]
-    best = int(np.argmin([error.mean() for error in errors]))
-    if np.mean(errors[best] <= threshold) >= SAME_SCENE:
-        return _softened(candidates[best], median, threshold)
-    return source_backgrounds([frames], [threshold])[0]
-
-
-def _softened(background: Image, median: Image, threshold: float) -> Image:
-    """`background` with its edges as `median` shows them, if it only blends their sides."""
-    least, most = (
-        extreme(background, size=(5, 5, 1))
-        for extreme in (ndimage.minimum_filter, ndimage.maximum_filter)
-    )
-    blends = _distance(median, median.clip(least, most)) <= threshold
-    blends &= _distance(median, background) > threshold / 2
-    # Blur shows on most edges. A few such pixels are rather an object that rests on a texture.
-    blurred = blends.sum() > 0.1 * np.sum(_distance(least, most) > threshold)
-    return np.where(blends[..., None], median, background) if blurred else background
-
-
-def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    difference = first - second
-    return np.sqrt(np.einsum("...c,...c->...", difference, difference))
-
-
-def _recoloured(image: Image, like: Image) -> Image:
-    """`image` in the colours of `like`: a robust affine map, then a shift for each flat colour."""
-    colours, wanted = image.reshape(-1, image.shape[-1]), like.reshape(-1, like.shape[-1])
-    inputs = np.column_stack([colours, np.ones(len(colours))])
-    mapped = colours + np.median(wanted - colours, axis=0)
-    for _ in range(10):
-        weights = 1 / (_distance(mapped, wanted) + FAINTEST_CONTRAST)[:, None]
-        mapped = inputs @ np.linalg.lstsq(inputs * weights, wanted * weights, rcond=1e-3)[0]
-    _, groups, sizes = np.unique(
-        np.round(colours * 24), axis=0, return_inverse=True, return_counts=True
-    )
-    for group in np.flatnonzero(sizes >= 0.02 * len(colours)):
-        members = groups == group
-        mapped[members] += np.median(wanted[members] - mapped[members], axis=0)
-    return mapped.reshape(image.shape).clip(0, 1).astype(np.float32)
-
-
-def _enclosed(edges: Mask) -> Mask:
-    """`edges` and what lies between them: only the rim of a trembling object ever changes."""
-    reach = max(edges.shape) // 8 * 2 + 1
-    between = ndimage.minimum_filter(ndimage.maximum_filter(edges, reach), reach)
-    return ndimage.maximum_filter(between, 5)
-
-
-def _painted_out(frames: Frames, median: Image, holes: Mask, threshold: float) -> Image:
-    """Fill `holes` from their surroundings, along the row or the column that is smoother."""
-    background = median.copy()
-    for row, column in np.argwhere(holes):
-        guess, roughness = min(
-            _bridge(median[row], holes[row], column),
-            _bridge(median[:, column], holes[:, column], row),
-            key=lambda bridge: bridge[1],
-        )
-        if _distance(median[row, column], guess) <= 1.5 * roughness:
-            continue
-        seen = frames[:, row, column]
-        nearest = seen[np.argmin(_distance(seen, guess))]
-        uncovered = _distance(nearest, guess) <= 3 * roughness + threshold
-        background[row, column] = nearest if uncovered and roughness > threshold else guess
-    return background
-
-
-def _bridge(line: np.ndarray, holes: np.ndarray, at: int) -> tuple[np.ndarray, float]:
-    """Interpolate across the hole at `at`, and say how far the pixels beside it stray from that."""
-    known = np.flatnonzero(~holes)
-    if len(known) < 2 * _RIM:
-        return line[at], np.inf
-    after = np.clip(np.searchsorted(known, at), 1, len(known) - 1)
-    start, end = known[after - 1], known[after]
-    share = np.clip((at - start) / (end - start), 0, 1)
-    guess = (1 - share) * line[start] + share * line[end]
-    rim = line[known[np.argsort(np.abs(np.arange(len(known)) - after + 0.5))[: 2 * _RIM]]]
-    return guess, float(_distance(rim, guess).max())
+def _shades(colours: np.ndarray, width: int) -> np.ndarray:
+    return (colours // width) @ _SHADES ** np.arange(colours.shape[-1])

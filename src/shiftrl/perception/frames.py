@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+Shrunk = Float[np.ndarray, "frame height width channel"]
+
 
 def block_size(size: Sequence[int], resolution: int) -> int:
     """The side of the blocks of pixels that `shrink` averages in a frame of `size`."""

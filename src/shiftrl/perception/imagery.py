@@ -9,9 +9,8 @@ from jaxtyping import Array, Float, PyTree
 from shiftrl._errors import InputError
 from shiftrl.control.sensors import sensed
 from shiftrl.data.trajectories import Trajectories
-from shiftrl.perception.background import Frames
 from shiftrl.perception.encoders.base import Encoder
-from shiftrl.perception.frames import shrink
+from shiftrl.perception.frames import Shrunk, shrink
 from shiftrl.perception.pixels import ObservationFactors, PixelStateEstimator
 from shiftrl.perception.prior import Prior
 from shiftrl.perception.record import action_features
@@ -20,9 +19,9 @@ from shiftrl.perception.record import action_features
 class Replay(NamedTuple):
     """Consecutive frames. The predictions see the first of them, then only the actions."""
 
-    seen: Frames
-    reconstructed: Frames
-    predicted: Frames
+    seen: Shrunk
+    reconstructed: Shrunk
+    predicted: Shrunk
 
 
 def replay(
@@ -53,7 +52,7 @@ def replay(
 
 def traversals(
     estimator: PixelStateEstimator, factors: ObservationFactors, levels: Float[np.ndarray, " level"]
-) -> dict[str, Frames]:
+) -> dict[str, Shrunk]:
     """For each dimension of the code, the frames drawn as it alone goes through `levels`."""
     names = estimator.encoder.names
     return {
@@ -62,7 +61,7 @@ def traversals(
     }
 
 
-def _draw(encoder: Encoder, codes: np.ndarray, appearance: PyTree) -> Frames:
+def _draw(encoder: Encoder, codes: np.ndarray, appearance: PyTree) -> Shrunk:
     return np.clip(np.asarray(_draw_all(encoder, codes, appearance)), 0, 1)
 
 

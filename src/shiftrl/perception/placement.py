@@ -8,7 +8,7 @@ from jaxtyping import Float, UInt8
 from scipy import ndimage
 
 from shiftrl.data.resampling import Size, turn, turned_size
-from shiftrl.perception.raw_background import Background, Image, distance
+from shiftrl.perception.background import Background, Image, distance
 
 Regions = UInt8[np.ndarray, "row column"]
 """A background without its colours: pixels that share a colour share a number."""

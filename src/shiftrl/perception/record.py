@@ -10,8 +10,7 @@ from jaxtyping import Bool, Float, UInt8
 
 from shiftrl.data.spaces import Actions, DiscreteActions
 from shiftrl.data.trajectories import Trajectories
-from shiftrl.perception.background import Frames
-from shiftrl.perception.frames import evenly_spaced, shrink
+from shiftrl.perception.frames import Shrunk, evenly_spaced, shrink
 
 CHUNK = 64
 """Frames are decoded this many at a time, which bounds memory and needs one compilation."""
@@ -79,7 +78,7 @@ class Record:
         frames[opens] = self.data.observations[rows[opens]]
         return frames
 
-    def shrunk(self, resolution: int) -> Frames:
+    def shrunk(self, resolution: int) -> Shrunk:
         parts = [_shrink_all(frames, resolution) for _, frames in self.chunks()]
         return np.concatenate(parts)[: len(self)]
 

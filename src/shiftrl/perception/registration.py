@@ -17,6 +17,7 @@ from shiftrl._storage import stored
 from shiftrl.control.sensors import Reframe
 from shiftrl.data.resampling import Size, turned_size
 from shiftrl.data.spaces import Actions
+from shiftrl.perception.background import Background, Frames, distance, find_background
 from shiftrl.perception.placement import (
     Placement,
     Regions,
@@ -26,7 +27,6 @@ from shiftrl.perception.placement import (
     repainted,
     undone,
 )
-from shiftrl.perception.raw_background import Background, Frames, distance, find_background
 from shiftrl.perception.record import Record
 
 _MOST_BYTES = 50_000_000

@@ -13,7 +13,7 @@ from shiftrl.report.explanation import Estimate, add_explanation
 from shiftrl.report.page import Page
 from shiftrl.report.tables import Table, number
 
-IMAGE_SECTIONS: tuple[str, ...] = ("atari", "vision")
+IMAGE_SECTIONS: tuple[str, ...] = ("sprites", "vision")
 """Modules of this package whose `add_sections(page, results)` show what was seen in images."""
 
 

@@ -10,9 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from shiftrl.data.spaces import Actions
-from shiftrl.perception.background import Frames
 from shiftrl.perception.base import Doubt
-from shiftrl.perception.frames import shrink
+from shiftrl.perception.frames import Shrunk, shrink
 from shiftrl.perception.record import Record
 
 Code = Float[Array, " code"]
@@ -92,7 +91,7 @@ class ShrinkingEncoder(Encoder):
     """An encoder that works on frames averaged down to its `resolution`."""
 
     @abc.abstractmethod
-    def calibrate(self, frames: Frames) -> Any:
+    def calibrate(self, frames: Shrunk) -> Any:
         """As `appearance_of`, from shrunk frames."""
 
     @abc.abstractmethod

@@ -9,21 +9,15 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from shiftrl._storage import stored
-from shiftrl.perception.background import (
-    Frames,
-    is_still,
-    matching_background,
-    noise_level,
-    noise_threshold,
-    source_backgrounds,
-)
+from shiftrl.perception.background import Background, find_background, is_still
 from shiftrl.perception.encoders import object_grouping as grouping
 from shiftrl.perception.encoders.base import Code, Picture, ShrinkingEncoder, misplacement
 from shiftrl.perception.encoders.object_coordinates import MEASURES, Coordinate, choose_coordinates
 from shiftrl.perception.encoders.object_grouping import PIXEL_VARIANCE, Grouper, Palette
 from shiftrl.perception.encoders.search import Found, Search
 from shiftrl.perception.foreground import Foreground, contrast_of, find_foreground
-from shiftrl.perception.frames import evenly_spaced
+from shiftrl.perception.frames import Shrunk, evenly_spaced
+from shiftrl.perception.inpainting import matching_background, source_backgrounds
 
 Reading = tuple[Foreground, Palette]
 
@@ -99,14 +93,14 @@ class ObjectEncoder(ShrinkingEncoder):
     def parts(self) -> tuple[str, ...]:
         return tuple(f"object{index}" for index in range(len(self.usual)))
 
-    def calibrate(self, frames: Frames) -> Appearance:
-        threshold = noise_threshold(frames)
-        known = list(np.asarray(self.sources.background))
+    def calibrate(self, frames: Shrunk) -> Appearance:
+        still, known = find_background(frames), list(np.asarray(self.sources.background))
+        threshold = still.threshold / 255
         background = matching_background(frames, known, threshold)
         sample = frames[evenly_spaced(len(frames), _CALIBRATION_FRAMES, repeat=True)]
         pixels = _foreground_of(sample, background, threshold, self.pixel_count)
         palette = grouping.matching_palette(self.grouper, pixels, self.sources.palette, self.usual)
-        return _appearance(frames, background, palette, threshold)
+        return _appearance(still, background, palette)
 
     def blur(self, appearance: Appearance, coarseness: float) -> np.ndarray:
         known = np.all(np.asarray(self.sources.palette) == appearance.palette, axis=(1, 2)).any()
@@ -167,7 +161,8 @@ def discover(search: Search) -> Found | None:
     if not (search.insist or all(map(is_still, domains))):
         return None
     samples = [frames[evenly_spaced(len(frames), 200)] for frames in domains]
-    thresholds = [noise_threshold(sample) for sample in samples]
+    stills = list(map(find_background, samples))
+    thresholds = [still.threshold / 255 for still in stills]
     backgrounds = source_backgrounds(samples, thresholds)
     scenes = list(zip(domains, backgrounds, thresholds, strict=True))
     foreground = np.concatenate([_foreground_sizes(*scene) for scene in scenes])
@@ -200,7 +195,7 @@ def discover(search: Search) -> Found | None:
         rows = evenly_spaced(len(domain_pixels.contrast), _CALIBRATION_FRAMES, repeat=True)
         sample = jax.tree.map(lambda leaf, rows=rows: leaf[rows], domain_pixels)
         palettes.append(grouping.matching_palette(grouper, sample, palette[None], usual))
-    appearances = list(map(_appearance, samples, backgrounds, palettes[1:], thresholds))
+    appearances = list(map(_appearance, stills, backgrounds, palettes[1:]))
 
     measured = [
         _measure_all(grouper, pair, usual) for pair in zip(pixels, palettes[1:], strict=True)
@@ -274,11 +269,9 @@ def _contrast_entropy(contrast: np.ndarray) -> float:
     return float(-(contrast * np.log(chances + 1e-12)).sum() / (contrast.sum() + 1e-9))
 
 
-def _appearance(
-    frames: np.ndarray, background: np.ndarray, palette: Palette, threshold: float
-) -> Appearance:
-    noise = noise_level(frames, background, threshold)
-    return Appearance(jnp.asarray(background), palette, jnp.float32(threshold), jnp.float32(noise))
+def _appearance(still: Background, painted_out: np.ndarray, palette: Palette) -> Appearance:
+    threshold, noise = jnp.float32(still.threshold / 255), jnp.float32(still.noise)
+    return Appearance(jnp.asarray(painted_out), palette, threshold, noise)
 
 
 @jax.jit

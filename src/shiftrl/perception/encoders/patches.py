@@ -11,10 +11,9 @@ from jaxtyping import Array, Float
 
 from shiftrl._errors import InputError
 from shiftrl._storage import stored
-from shiftrl.perception.background import Frames
 from shiftrl.perception.encoders.base import Code, Picture, ShrinkingEncoder
 from shiftrl.perception.encoders.search import Found, Search
-from shiftrl.perception.frames import evenly_spaced
+from shiftrl.perception.frames import Shrunk, evenly_spaced
 
 _PATCH = 8
 _FEATURES = 16
@@ -50,7 +49,7 @@ class PatchEncoder(ShrinkingEncoder):
     def parts(self) -> tuple[str, ...]:
         return ("frame",)
 
-    def calibrate(self, frames: Frames) -> Lighting:
+    def calibrate(self, frames: Shrunk) -> Lighting:
         deviations = np.asarray(self.component_scale) * np.asarray(self.spread)
         return _lighting(frames, np.asarray(self.mean), np.asarray(self.components), deviations)
 
@@ -158,7 +157,7 @@ def _from_patches(patches: Array, shape: tuple[int, ...]) -> Picture:
 
 
 def _principal(
-    frames: Frames, size: int, generator: np.random.Generator
+    frames: Shrunk, size: int, generator: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean frame, up to `size` principal components, and the frames' spread along each."""
     mean = frames.mean(0)
@@ -173,7 +172,7 @@ def _principal(
 
 
 def _lighting(
-    frames: Frames, mean: np.ndarray, components: np.ndarray, deviations: np.ndarray
+    frames: Shrunk, mean: np.ndarray, components: np.ndarray, deviations: np.ndarray
 ) -> Lighting:
     """The gain and offset under which the components explain the frames.
 

@@ -9,8 +9,9 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from shiftrl.control.sensors import Reframe, sensed
 from shiftrl.data.spaces import Actions
-from shiftrl.perception.background import Frames, is_still
+from shiftrl.perception.background import is_still
 from shiftrl.perception.encoders.base import Encoder
+from shiftrl.perception.frames import Shrunk
 from shiftrl.perception.record import Record
 from shiftrl.perception.registration import Registration, discover_registration
 
@@ -59,7 +60,7 @@ class Search:
         return [record.thinned(each) for record in self.upright]
 
     @cached_property
-    def shrunk(self) -> list[Frames]:
+    def shrunk(self) -> list[Shrunk]:
         return [sample.shrunk(self.resolution) for sample in self.samples]
 
     def seen_through(self, sensors: Sequence[PyTree]) -> list[Record]:

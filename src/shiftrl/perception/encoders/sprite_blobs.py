@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import ndimage
 
-from shiftrl.perception.raw_background import Background, Frames, Image, distance
+from shiftrl.perception.background import Background, Frames, Image, distance
 
 _MOST_BLOBS = 64
 _SAME_COLOUR = 24

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from scipy.optimize import linear_sum_assignment
 
 from shiftrl._storage import stored
+from shiftrl.perception.background import Background, Image, distance, find_background
 from shiftrl.perception.encoders.sprite_blobs import (
     Blobs,
     moving_blobs,
@@ -25,7 +26,6 @@ from shiftrl.perception.placement import (
     repainted,
     undone,
 )
-from shiftrl.perception.raw_background import Background, Image, distance, find_background
 from shiftrl.perception.record import Footage
 
 _LANE_MARGIN = 0.015

@@ -17,9 +17,9 @@ from shiftrl._kernels import kernel
 from shiftrl._storage import stored
 from shiftrl.control.sensors import Reader, Reframe, Sensor
 from shiftrl.data.spaces import Shape
+from shiftrl.perception.background import Image
 from shiftrl.perception.base import Doubt
 from shiftrl.perception.placement import Placement
-from shiftrl.perception.raw_background import Image
 
 _MOST_MISFIT = 0.04
 _MOST_STRAYS = 0.4
