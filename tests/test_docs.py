@@ -1,4 +1,4 @@
-"""The manual's quick examples. Those that train are run in test_cli and logs/test_manual."""
+"""The manual's quick examples. Those that train are run beside the tests that share their fits."""
 
 import re
 import sys

@@ -69,6 +69,7 @@ _ADDED_TO_VERSION_1: dict[str, dict[str, Any]] = {
     },
     "Interface": {"logged": ()},
     "Mechanisms": {"noise_floor": 0.02, "outlier": 3.0},
+    "MiSSVAE": {"learning_rate": 6e-3, "prediction_weight": 0.3, "sparsity_weight": 0.01},
     "MQL": {"kept_rows": 8000, "batch_size": 128, "exploration": 0.2, "rows_per_update": 10},
     "ObservedStates": {"origin": None},
     "PQN": {"exploration": 0.2},

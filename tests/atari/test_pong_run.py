@@ -30,7 +30,7 @@ def agent():
     learner = shiftrl.DQN(
         envs=2, capacity=500, updates=1, test_episodes=2, episode_steps=10, keep_replay=True
     )
-    brief = {"steps": 300, "learner": learner, "imagination": 0.0}
+    brief = {"steps": 300, "learner": learner, "imagination": 0.0, "members": 1}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dataset, "MAX_RANDOM_BYTES", 0)
         patch.setattr(exploration, "ENVS", 2)

@@ -143,7 +143,9 @@ def test_an_overflowed_cell_hides_no_change_and_makes_none(agent, log, column):
 def test_far_too_few_steps_are_unlearned():
     sources = {f"goal {goal}": goal_at(goal) for goal in (-2, -1, 0, 1, 2)}
     learner = shiftrl.PQN(steps=2000)
-    policy = shiftrl.AdaRL(learner=learner).fit(sources).adapt(goal_at(0.5))
+    policy = (
+        shiftrl.AdaRL(learner=learner, imagination=0.0, members=1).fit(sources).adapt(goal_at(0.5))
+    )
     assert policy.verdict == "unlearned"
     assert "more `steps`" in policy.reason
 

@@ -16,7 +16,7 @@ SPEC = {
     "environment": "pendulum-gain",
     "methods": ["adarl"],
     "seeds": 1,
-    "steps": 8000,
+    "steps": 6000,
     "episodes": 10,
     "tasks": {name: {"gain": gain} for name, gain in GAINS.items()},
 }

@@ -2,9 +2,11 @@
 
 import io
 import json
+import re
 from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -64,8 +66,8 @@ def policy(agent):
 
 @pytest.fixture(scope="module")
 def session(fitted):
-    command("export", fitted[0], fitted[0].parent / "policy.onnx")
-    return onnxruntime.InferenceSession(fitted[0].parent / "policy.onnx")
+    command("export", fitted[0], fitted[0].parent / "controller.onnx")
+    return onnxruntime.InferenceSession(fitted[0].parent / "controller.onnx")
 
 
 def drive(policy, steps, tamper=lambda step, plant, seen: seen, apply=None):
@@ -158,6 +160,16 @@ def test_bad_readings_do_no_harm_and_onnx_agrees(agent, policy, session):
         )
         assert answer[0] == pytest.approx(action, abs=1e-3)
     assert [each.name for each in session.get_outputs()] == ["action", "next_state"]
+
+
+def test_the_manuals_page_on_running_a_policy_runs(fitted, agent, session, monkeypatch, capsys):
+    monkeypatch.chdir(fitted[0].parent)
+    names = {"agent": agent, "env": oven(90), "np": np, "onnxruntime": onnxruntime}
+    page = (Path(__file__).parents[2] / "docs" / "running.md").read_text("utf-8")
+    for block in re.findall(r"```python\n(.*?)```", page, re.S):
+        exec(block, names)
+    assert capsys.readouterr().out.startswith("interpolating\npower is about")
+    assert 0 <= names["action"].item() <= 1
 
 
 def test_a_batch_has_a_belief_for_each_machine(policy):

@@ -171,7 +171,9 @@ def test_sources_that_cannot_teach_are_refused(sources):
         QUICK.fit({"one": blank, "two": blank}, seed=0)
 
 
-@pytest.mark.parametrize("wrong", [{"encoder": "cnn"}, {"history": 1}, {"updates": 1e3}])
+@pytest.mark.parametrize(
+    "wrong", [{"encoder": "cnn"}, {"history": 1}, {"updates": 1e3}, {"learning_rate": -1}]
+)
 def test_bad_settings_are_named(wrong):
     with pytest.raises(InputError, match=next(iter(wrong))):
         MiSSVAE(**wrong)

@@ -33,13 +33,15 @@ class EpsilonGreedy(Behaviour):
     """ε-greedy, for discrete or continuous actions. Without a network it is purely random.
 
     A share `persistence` of the environments hold each random action for several steps, which
-    reaches states that independent draws cancel out of (Dabney et al., 2021).
+    reaches states that independent draws cancel out of (Dabney et al., 2021). If it does not
+    `move`, the random action is the first discrete one, or the middle of a continuous range.
     """
 
     network: Network | None
     epsilon: Float[ArrayLike, "*envs"]
     actions: Actions = eqx.field(static=True)
     persistence: float = 0.0
+    move: bool = True
 
     def noise(self, key: PRNGKeyArray, length: int, envs: int) -> tuple[Array, Array]:
         width = len(self.actions.categories)
@@ -54,7 +56,7 @@ class EpsilonGreedy(Behaviour):
         return explores[..., None], 2 * draws[..., 1:] - 1
 
     def __call__(self, features: Array, noise: tuple[Array, Array]) -> Array:
-        explores, random = noise
+        explores, random = noise[0], noise[1] * self.move
         if self.network is None:
             return random
         return jnp.where(explores, random, self.network.act(features))
@@ -75,16 +77,3 @@ class Displaced(Behaviour):
 
     def __call__(self, features: Array, noise: PyTree) -> Array:
         return self.inner(features + self.offsets, noise)
-
-
-@final
-class Idle(Behaviour):
-    """Always the first discrete action, or the middle of a continuous one's range."""
-
-    actions: Actions = eqx.field(static=True)
-
-    def noise(self, key: PRNGKeyArray, length: int, envs: int) -> None:
-        return None
-
-    def __call__(self, features: Array, noise: None) -> Array:
-        return jnp.asarray(self.actions.blank(len(features)))

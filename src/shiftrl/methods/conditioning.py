@@ -7,9 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from shiftrl.control.behaviour import EpsilonGreedy
 from shiftrl.control.features import FeatureExtractor, Step
+from shiftrl.control.learner import Learner
 from shiftrl.control.policy import PlainPolicy
 from shiftrl.control.streams import CompiledStream
+from shiftrl.data.spaces import Actions
 from shiftrl.methods.dataset import Dataset
 from shiftrl.model.imagination import (
     ImaginedDomains,
@@ -38,6 +41,12 @@ def in_slots(factors: np.ndarray) -> Slots:
     slots = np.zeros((*factors.shape[:-1], FACTOR_SLOTS), np.float32)
     slots[..., : factors.shape[-1]] = factors
     return slots
+
+
+def at_random(learner: Learner, extractor: StateFeatures, actions: Actions) -> EpsilonGreedy:
+    """Random play that holds a network, so that it shares the compiled program of greedy play."""
+    features, rng = len(extractor.centre) + FACTOR_SLOTS, np.random.default_rng(0)
+    return EpsilonGreedy(learner.new_network(features, actions, rng), 1.0, actions)
 
 
 @final

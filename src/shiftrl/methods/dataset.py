@@ -105,9 +105,6 @@ class Dataset:
     def extractor(self, visible: np.ndarray | bool = True) -> StateFeatures:
         """Features in the scale of the data, which show only the `visible` states."""
         window, layout = self.window, self.layout
-        if not isinstance(self.interface.observations, Vectors):
-            # An image encoder has a history of its own.
-            window = replace(window, state_lags=0, action_lags=0)
         shown = np.append(visible & np.ones(len(window.states), bool), [True] * len(window.actions))
         columns = Starts.joined(self.windows.values()).windows[:, : window.size]
         varies = np.ptp(columns, axis=0) > 0

@@ -20,11 +20,11 @@ from shiftrl.control.training import LearningCurve, train_on
 from shiftrl.data.spaces import ContinuousActions
 from shiftrl.methods.conditioned import ConditionedPolicy, Coverage
 from shiftrl.methods.conditioning import (
-    FACTOR_SLOTS,
     IMAGINED_DOMAINS,
     IMAGINED_HORIZON,
     LONGEST_IMAGINED,
     Slots,
+    at_random,
     imagine,
     imagined_stream,
     in_slots,
@@ -182,14 +182,8 @@ def _forgets_soon(bench: Bench, learner: Learner) -> bool:
 
     A long horizon then only adds noise to the values.
     """
-    actions, states = bench.world.actions, len(bench.world.layout.states)
-    features = len(bench.extractor.centre) + FACTOR_SLOTS
-    # With a network in it, the random behaviour shares its compiled program with the trials.
-    untrained = learner.new_network(features, actions, np.random.default_rng(0))
-    stream, random = (
-        replace(bench, horizon=3 * ROLLOUT).stream(),
-        EpsilonGreedy(untrained, 1.0, actions),
-    )
+    states, stream = len(bench.world.layout.states), replace(bench, horizon=3 * ROLLOUT).stream()
+    random = at_random(learner, bench.extractor, bench.world.actions)
     paths = []
     for seed in (1, 2):
         apart, before = stream.rollout(stream.start(0), random, key_of(seed), ROLLOUT)

@@ -29,7 +29,7 @@ from shiftrl.control.training import LearningCurve, Trained, test_count, train
 from shiftrl.data.domain import Domain, SimulatedDomain, simulated
 from shiftrl.data.spaces import ContinuousActions
 from shiftrl.methods.budget import Budget
-from shiftrl.methods.conditioning import LONGEST_IMAGINED, Conditioning, Redrawn
+from shiftrl.methods.conditioning import LONGEST_IMAGINED, Conditioning, Redrawn, at_random
 from shiftrl.methods.dataset import Dataset
 from shiftrl.methods.exploration import explore
 
@@ -315,7 +315,10 @@ class Trainer:
             return Episodes.unplayed(len(self.domains))
         extractor = Redrawn(conditioning.extractor)
         contexts = self._drawn_contexts(dataset, conditioning, self.tests)
-        behaviour = EpsilonGreedy(network, float(network is None), dataset.interface.actions)
+        actions = dataset.interface.actions
+        behaviour = EpsilonGreedy(network, 0.0, actions)
+        if network is None:
+            behaviour = at_random(self.first_learner, conditioning.extractor, actions)
 
         def work() -> tuple[np.ndarray, ...]:
             limit = self.first_learner.episode_steps

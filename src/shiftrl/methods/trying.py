@@ -1,9 +1,11 @@
 """Trials of a trained policy on its simulators."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from shiftrl._progress import track
-from shiftrl.control.behaviour import Behaviour, EpsilonGreedy, Idle
+from shiftrl.control.behaviour import Behaviour, EpsilonGreedy
 from shiftrl.control.episodes import Episodes, play, play_with_rewards
 from shiftrl.control.streams import charge, open_stream
 from shiftrl.control.training import test_count
@@ -112,7 +114,7 @@ def try_out(dataset: Dataset, trainer: Trainer, last: Stage, coverage: Coverage)
         random=by_source(random.returns),
         ceiling=np.array(ceiling),
         survival=np.array(survival),
-        idle=by_source(tried(right, Idle(actions), trainer.seed + 100)[0].returns),
+        idle=by_source(tried(right, replace(chance, move=False), trainer.seed + 100)[0].returns),
         improving=last.improving,
         brief=trainer.brief and not (budget and len(imagined)),
         imagined_factors=labels,

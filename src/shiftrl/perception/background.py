@@ -73,9 +73,11 @@ def _noise_level(sample: Frames) -> float:
     if len(sample) < 2:
         return 0.0
     changes = np.abs(np.diff(sample[:, ::3, ::3].astype(np.int16), axis=0))
-    changes = changes.reshape(-1, sample.shape[-1]).astype(np.float32)
-    quiet = changes.max(1) <= 3 + 3 * np.quantile(changes.max(1), 0.8)
-    return float(np.sqrt(np.mean(changes[quiet] ** 2, axis=0).max() / 2))
+    largest = changes.max(-1)
+    # A faint change on something's path is its blurred rim, and no noise.
+    peaks = largest.max(0)
+    quiet = peaks <= max(3 + 3 * np.quantile(largest, 0.8), peaks.min())
+    return float(np.sqrt(np.mean(np.square(changes[:, quiet], dtype=float), (0, 1)).max() / 2))
 
 
 def _shades(colours: np.ndarray, width: int) -> np.ndarray:

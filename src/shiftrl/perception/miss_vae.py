@@ -53,6 +53,8 @@ class MiSSVAE:
         restarts: Attempts at each number of objects. Held-out frames choose between them.
         code_size: The most dimensions in the patch encoder's code.
         updates: Gradient steps of the joint training.
+        prediction_weight: Of the prior's forecasts in the loss, where reconstruction has 1.
+        sparsity_weight: Likewise of the penalty on the masks.
     """
 
     encoder: str = "auto"
@@ -63,6 +65,9 @@ class MiSSVAE:
     restarts: int = 4
     code_size: int = 8
     updates: int = 1000
+    learning_rate: float = 6e-3
+    prediction_weight: float = 0.3
+    sparsity_weight: float = 0.01
 
     def __post_init__(self) -> None:
         choices = {"encoder": ("auto", *ENCODERS), "posterior": ("window", "recurrent")}
@@ -81,6 +86,9 @@ class MiSSVAE:
             value = getattr(self, name)
             if not isinstance(value, int) or not least <= value <= most:
                 raise InputError(f"{name} must be an integer from {least} to {most}, got {value!r}")
+        for name in objective.Settings._fields:
+            if not 0 <= (value := getattr(self, name)) < math.inf:
+                raise InputError(f"{name} must be finite and not negative, got {value!r}")
 
     @entry_point
     def fit(self, data: Mapping[str, Trajectories], seed: int) -> PixelStateEstimator:
@@ -134,7 +142,10 @@ class MiSSVAE:
         )
         factors = np.random.default_rng(seed).normal(0, 0.1, (len(records), _FACTORS))
         model = Model(encoder, posterior, prior, jnp.asarray(np.float32(factors)))
-        model, loss = objective.train(model, steps, updates=self.updates, key=train_key)
+        tuning = objective.Settings(
+            self.learning_rate, self.prediction_weight, self.sparsity_weight
+        )
+        model, loss = objective.train(model, steps, tuning, updates=self.updates, key=train_key)
         scores = jnp.asarray(reward_scale), jnp.asarray(np.float32(loss))
         names, parts = state_names(encoder, posterior, actions), model[:3]
         return PixelStateEstimator(names, *parts, *scores, images, actions, upright, registration)

@@ -21,9 +21,6 @@ WINDOW = 14
 HORIZON = 6
 WINDOWS = 16
 
-_PREDICTION_WEIGHT = 0.3
-_SPARSITY_WEIGHT = 0.01
-_LEARNING_RATE = 6e-3
 _BURST = 20
 _BURSTS_PER_STAGE = 15
 _SMALLEST_ERROR = 2e-3
@@ -36,6 +33,14 @@ class Model(NamedTuple):
     prior: Prior
     factors: Float[Array, "domain factor"]
     """The sources' theta_s and theta_r."""
+
+
+class Settings(NamedTuple):
+    """As in `MiSSVAE`."""
+
+    learning_rate: float
+    prediction_weight: float
+    sparsity_weight: float
 
 
 class Steps(NamedTuple):
@@ -98,7 +103,9 @@ def outcome_loss(prior: Prior, beliefs: Belief, steps: Steps, factors: Array) ->
     return (losses * follows).mean()
 
 
-def total_loss(model: Model, windows: Steps, key: PRNGKeyArray, warmth: Array | float) -> Array:
+def total_loss(
+    model: Model, windows: Steps, settings: Settings, key: PRNGKeyArray, warmth: Array
+) -> Array:
     """The loss of a batch of windows. `warmth` rises to 1, and lets the prior learn first."""
     encoder, posterior, prior, source_factors = model
     shape = windows.first.shape
@@ -119,12 +126,14 @@ def total_loss(model: Model, windows: Steps, key: PRNGKeyArray, warmth: Array | 
     return (
         encoder.reconstruction_loss(*shown)
         + outcome_loss(prior, beliefs, windows, factors)
-        + _PREDICTION_WEIGHT * prediction_loss(prior, beliefs, evidence, factors)
-        + _SPARSITY_WEIGHT * warmth * sparsity
+        + settings.prediction_weight * prediction_loss(prior, beliefs, evidence, factors)
+        + settings.sparsity_weight * warmth * sparsity
     )
 
 
-def train(model: Model, steps: Steps, *, updates: int, key: PRNGKeyArray) -> tuple[Model, float]:
+def train(
+    model: Model, steps: Steps, settings: Settings, *, updates: int, key: PRNGKeyArray
+) -> tuple[Model, float]:
     """Train every part together. Returns the stage with the least held-out loss, and that loss."""
     generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     starts = np.arange(len(steps.first) - WINDOW + 1)
@@ -138,18 +147,18 @@ def train(model: Model, steps: Steps, *, updates: int, key: PRNGKeyArray) -> tup
     moments = _first_moments(model)
     bursts = math.ceil(updates / _BURST)
     progress = np.linspace(0, 1, bursts * _BURST, dtype=np.float32).reshape(bursts, _BURST)
-    rates = _LEARNING_RATE * (0.51 + 0.49 * np.cos(np.pi * progress))
+    rates = settings.learning_rate * (0.51 + 0.49 * np.cos(np.pi * progress))
     stages = []
     for burst in track(range(bursts), "learning to see"):
         batches = generator.choice(learning, (_BURST, WINDOWS))
         warmths = np.minimum(progress[burst] / 0.2, 1)
-        model, moments, _ = _descend(model, moments, steps, (batches, rates[burst], warmths), key)
+        plan = batches, rates[burst], warmths
+        model, moments, _ = _descend(model, moments, steps, settings, plan, key)
         if (bursts - 1 - burst) % _BURSTS_PER_STAGE == 0:
             # Descending at a rate of zero gives the loss with no second program to compile.
             still = tests, np.zeros_like(warmths), np.ones_like(warmths)
-            stages.append(
-                (np.mean(np.asarray(_descend(model, moments, steps, still, key)[2])), model)
-            )
+            losses = _descend(model, moments, steps, settings, still, key)[2]
+            stages.append((np.mean(np.asarray(losses)), model))
     finite = [stage for stage in stages if np.isfinite(stage[0])]
     if not finite:
         raise DivergedError("learning to see diverged: its loss is no longer finite")
@@ -194,7 +203,12 @@ def _first_moments(model: Model) -> optax.OptState:
 
 @jax.jit
 def _descend(
-    model: Model, moments: optax.OptState, steps: Steps, plan: tuple, key: PRNGKeyArray
+    model: Model,
+    moments: optax.OptState,
+    steps: Steps,
+    settings: Settings,
+    plan: tuple,
+    key: PRNGKeyArray,
 ) -> tuple[Model, optax.OptState, Array]:
     """One update for each row of `plan`: its windows' starts, its learning rate and its warmth."""
     weights, as_model = ravel_pytree(model)
@@ -206,7 +220,8 @@ def _descend(
     def loss(weights: Array, starts: Array, warmth: Array) -> Array:
         windows = jax.tree.map(lambda rows: rows[starts[:, None] + np.arange(WINDOW)], steps)
         windows = windows._replace(first=windows.first | (np.arange(WINDOW) == 0))
-        return total_loss(as_model(weights), windows, jax.random.fold_in(key, starts[0]), warmth)
+        own_key = jax.random.fold_in(key, starts[0])
+        return total_loss(as_model(weights), windows, settings, own_key, warmth)
 
     def update(carry: tuple, row: tuple) -> tuple[tuple, Array]:
         (weights, moments), (starts, rate, warmth) = carry, row
