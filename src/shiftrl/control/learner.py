@@ -93,12 +93,16 @@ class RewardScale(eqx.Module):
     factor: float = 1.0
 
     @classmethod
-    def of(cls, rewards: np.ndarray, terminations: np.ndarray) -> "RewardScale":
+    def of(
+        cls, rewards: np.ndarray, terminations: np.ndarray, unpaid: float | None = None
+    ) -> "RewardScale":
+        """A sparse reward is measured from its `unpaid` value, and any other from its mean."""
         if len(rewards) > 100:  # One wild reading must not shrink all the others.
             ordered = np.sort(rewards)
             rewards = rewards.clip(ordered[1], ordered[-2]) if ordered[1] < ordered[-2] else rewards
+        level = float(rewards.mean()) if unpaid is None else unpaid
         # Where episodes can end, the level of the reward is itself the signal.
-        offset = 0.0 if terminations.any() or np.ptp(rewards) == 0 else float(rewards.mean())
+        offset = 0.0 if terminations.any() or np.ptp(rewards) == 0 else level
         size = float(np.sqrt(np.mean((rewards - offset) ** 2)))
         return cls(offset, 0.1 / size if size > 0 else 1.0)
 

@@ -105,6 +105,10 @@ class Dataset:
     def extractor(self, visible: np.ndarray | bool = True) -> StateFeatures:
         """Features in the scale of the data, which show only the `visible` states."""
         window, layout = self.window, self.layout
+        vectors = isinstance(self.interface.observations, Vectors)
+        if not (vectors or self.perception.colliding_states):
+            # An image encoder has a history of its own, which only a bounce upsets.
+            window = replace(window, state_lags=0, action_lags=0)
         shown = np.append(visible & np.ones(len(window.states), bool), [True] * len(window.actions))
         columns = Starts.joined(self.windows.values()).windows[:, : window.size]
         varies = np.ptp(columns, axis=0) > 0
@@ -210,7 +214,9 @@ def _gather(
         if isinstance(perception, ObservedStates) and isinstance(interface.observations, Vectors):
             categories = interface.observations.categories
         rng = np.random.default_rng(seed)
-        plain = Window(categories, interface.actions.categories)
+        # A filtered velocity is wrong just after a bounce, so then the last move is shown too.
+        lags = int(bool(perception.colliding_states))
+        plain = Window(categories, interface.actions.categories, state_lags=lags)
         table, free = choose_window(states, rng, plain, ONE_STEP if played else FREE_RUNNING)
         window = table.layout.window
         if played:
@@ -226,7 +232,7 @@ def _gather(
             }
     rewards = np.concatenate([np.asarray(log.rewards) for log in (played or data).values()])
     terminations = np.concatenate([log.terminations for log in (played or data).values()])
-    scale = RewardScale.of(rewards, terminations)
+    scale = RewardScale.of(rewards, terminations, unpaid_reward([rewards]))
     return Dataset(interface, perception, factors, states, scale, window, sketch)
 
 
