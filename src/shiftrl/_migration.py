@@ -119,7 +119,7 @@ def from_version_1(name: str, fields: dict[str, Any]) -> Node:
             fields |= {"own_names": fields["names"], "categories": ((),) * len(fields["names"])}
         case "StateView":
             fields |= {"window": _window(len(fields["centre"]), ()), "limit": 1e9}
-            fields |= {"actions": None, "idle": None}
+            fields |= {"actions": None, "idle": None, "gaps": None}
         case "Weights":
             fields = {key: value[:, None] for key, value in fields.items()}  # One member.
         case "Layout":

@@ -3,6 +3,7 @@
 from contextlib import closing
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 
@@ -70,6 +71,18 @@ def test_the_ball_and_paddles_are_found_and_the_score_is_not(pong, upright):
             if len(pixels):
                 assert (row, column) == pytest.approx(pixels.mean(0), abs=1e-3)
     assert sorted(pong.scene.palette[:, 0]) == [PLAYER, OPPONENT, BALL]
+
+
+def test_gaps_are_from_each_paddle_to_the_ball_in_units_of_touching(pong, upright):
+    assert pong.scene.crossing.tolist() == [[0, 2], [1, 2]]
+    readings = sensed(upright, pong.scene.transforms[1]).observations
+    shown = readings[np.all(readings[:, 2::3] > 0, axis=1)]
+    codes = jax.vmap(lambda reading: pong.encode(pong.see(reading, None))[0])(shown)
+    places = shown.reshape(len(shown), 3, 3)[..., [1, 0]] * [1, -1]
+    # A paddle is 16 pixels high and the ball 4, so they touch at 10.
+    expected = 2 * np.tanh((places[:, :2] - places[:, 2:]) / 10).reshape(len(shown), 4)
+    np.testing.assert_allclose(pong.gaps(np.asarray(codes)), expected, atol=0.01)
+    assert np.abs(expected).min(0).max() < 1
 
 
 def test_sprites_are_followed_to_every_edge_but_the_scores(pong):

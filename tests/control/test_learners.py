@@ -89,6 +89,15 @@ def test_scaled_returns_restore_to_the_true_ones(rewards, offset, factor):
     assert restored == pytest.approx(rewards @ discounts, abs=1e-6)
 
 
+def test_the_unpaid_steps_of_a_sparse_reward_stay_worth_nothing():
+    """Measured from the mean, each would pay for the points that random play loses."""
+    rewards, never = -1.0 * (np.arange(1000) % 50 == 0), np.zeros(1000, bool)
+    scale = RewardScale.of(rewards, never, unpaid=0.0)
+    scaled = scale.apply(Experience(None, None, rewards, never, never, None), 0.99).rewards
+    assert not scaled[rewards == 0].any()
+    assert np.sqrt(np.mean(scaled**2)) == pytest.approx(0.1)
+
+
 def test_a_rebased_network_is_the_same_function():
     rng = np.random.default_rng(0)
     network = QNetwork.new(3, (8, 8), (2,), rng)
@@ -97,7 +106,14 @@ def test_a_rebased_network_is_the_same_function():
     np.testing.assert_allclose(rebased(new), network(new @ matrix + offset), atol=1e-4)
 
 
-@pytest.mark.parametrize("learner", [shiftrl.PQN(discount=0.9), shiftrl.DQN(discount=0.9)])
+@pytest.mark.parametrize(
+    "learner",
+    [
+        shiftrl.PQN(discount=0.9),
+        shiftrl.DQN(discount=0.9),
+        shiftrl.DQN(discount=0.9, bins=27, lookahead=1),
+    ],
+)
 def test_a_goal_that_ends_the_episode_is_worth_one(learner):
     domain = SimulatedDomain(Corridor)
     done = train(learner, [domain], RawFeatures(), None, RewardScale(), steps=100_000, seed=0)

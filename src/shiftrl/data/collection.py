@@ -112,7 +112,7 @@ def check_outcome(
     """Raise `SimulatorError` unless an environment's answer is finite and fits its space."""
     try:
         seen, earned = layout.stack([observation]), float(reward)
-        if not np.all(np.abs(seen) <= np.finfo(np.float32).max):
+        if seen.dtype != np.uint8 and not np.all(np.abs(seen) <= np.finfo(np.float32).max):
             problem = "an observation that is NaN or infinite"
         elif not math.isfinite(earned):
             problem = "a reward that is NaN or infinite"

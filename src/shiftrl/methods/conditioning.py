@@ -45,7 +45,7 @@ def in_slots(factors: np.ndarray) -> Slots:
 
 def at_random(learner: Learner, extractor: StateFeatures, actions: Actions) -> EpsilonGreedy:
     """Random play that holds a network, so that it shares the compiled program of greedy play."""
-    features, rng = len(extractor.centre) + FACTOR_SLOTS, np.random.default_rng(0)
+    features, rng = extractor.size + FACTOR_SLOTS, np.random.default_rng(0)
     return EpsilonGreedy(learner.new_network(features, actions, rng), 1.0, actions)
 
 
@@ -127,8 +127,7 @@ class Conditioning:
         """A sample of what the network reads."""
         blocks = []
         for name, (windows, _) in dataset.windows.items():
-            own = windows[:: 1 + len(windows) // 2000, : len(self.extractor.centre)]
-            states = (own - self.extractor.centre) * self.extractor.gain
+            states = self.extractor.standardised(windows[:: 1 + len(windows) // 2000])
             blocks.append(np.hstack([states, np.tile(self.change_factors[name], (len(states), 1))]))
         return np.concatenate(blocks)
 

@@ -115,9 +115,8 @@ class Dataset:
         varies[window.flags] = True
         gain = varies * shown[window.owners[: window.size]] / layout.cause_scale[: window.size]
         centre, gain = np.array([layout.cause_centre[: window.size], gain], np.float32)
-        return StateFeatures(
-            self.perception, window, self.interface.actions, centre, gain, self.idle
-        )
+        parts = self.perception, window, self.interface.actions, centre, gain, self.idle
+        return StateFeatures(*parts, gaps=self.perception.gaps)
 
     def contexts(self, names: Sequence[str], change_factors: np.ndarray) -> Context:
         """The contexts of the domains `names`, stacked. `change_factors` has a row for each."""

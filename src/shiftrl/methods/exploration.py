@@ -50,7 +50,7 @@ def explore(
     for index, network in enumerate(networks):
         epsilon = levels[len(networks) - 1 - index :: len(networks)].repeat(len(names))
         inner = EpsilonGreedy(network, epsilon, dataset.interface.actions, persistence=0.25)
-        offsets = rng.normal(0, DISPLACEMENT, (each, len(extractor.centre)))
+        offsets = rng.normal(0, DISPLACEMENT, (each, extractor.size))
         offsets[rng.permutation(each)[: max(each // 2, 1)]] = 0
         offsets = np.pad(offsets, ((0, 0), (0, FACTOR_SLOTS))).repeat(len(names), axis=0)
         behaviour = Displaced(inner, offsets.astype(np.float32))

@@ -233,7 +233,7 @@ def _optimal_trajectories(
             _, rows = stream.rollout(stream.start(seed), greedy, key_of(seed), TRAJECTORY_LENGTH)
         valid = np.asarray(rows.valid)
         charge(domains, valid.sum(0))
-        states.append(np.asarray(rows.features)[:-1, :, : len(extractor.centre)].swapaxes(0, 1))
+        states.append(np.asarray(rows.features)[:-1, :, : extractor.size].swapaxes(0, 1))
         actions.append(np.where(np.logical_and.accumulate(valid), rows.actions, ENDED).T)
     return np.array(states), np.array(actions)
 

@@ -35,11 +35,12 @@ class RecentTransitions(FeatureExtractor):
     def of(cls, warm_up: WarmUp, window: int) -> "RecentTransitions":
         extractor, logs = warm_up.extractor, warm_up.dataset.states.values()
         rewards = [np.asarray(log.rewards) for log in logs]
+        scaled = extractor.standardised
         windows = (extractor.window.over(log.thinned(10_000)) for log in logs)
-        moves = np.concatenate([after - before for before, after, _ in windows])
+        moves = np.concatenate([scaled(after) - scaled(before) for before, after, _ in windows])
         centre, gain = np.concatenate(rewards).mean(), _gain(np.concatenate(rewards))
         reward_moves = np.concatenate([np.diff(earned) for earned in rewards])
-        change_gain = np.append(_gain(moves * extractor.gain), _gain(reward_moves * gain))
+        change_gain = np.append(_gain(moves), _gain(reward_moves * gain))
         centre, gain, change_gain = (
             np.array(one, np.float32) for one in (centre, gain, change_gain)
         )

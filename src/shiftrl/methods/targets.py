@@ -41,7 +41,7 @@ class Preprocessor:
 
     @property
     def states(self) -> int:
-        return len(self.extractor.centre)
+        return self.extractor.size
 
     def context(self, data: Trajectories | None = None, change_factors: Any = ()) -> Context:
         """Perception's factors come from `data`, or without it are those common to the sources."""

@@ -2,15 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, final
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Float, PyTree
 
+from shiftrl._storage import stored
 from shiftrl.control.features import FeatureExtractor
 from shiftrl.control.sensors import sensed
 from shiftrl.data.trajectories import Trajectories
+from shiftrl.model.window import Vector
 
 
 class Doubt(NamedTuple):
@@ -18,6 +20,24 @@ class Doubt(NamedTuple):
 
     unexplained: bool
     reason: str
+
+
+@final
+@stored("gaps")
+class Gaps(eqx.Module):
+    """How far apart things are that can collide, in units of the distance at which they touch.
+
+    From their places alone, a network needs many times the samples to tell a hit from a near miss.
+    """
+
+    weights: Float[np.ndarray, "leading_states gaps"]
+    offsets: Float[np.ndarray, " gaps"]
+    limit: float = eqx.field(static=True, default=2.0)
+
+    def __call__(self, states: Vector) -> Vector:
+        """Each gap, squashed to ±`limit` so that the last few pixels fill most of its range."""
+        gaps = states[..., : len(self.weights)] @ self.weights + self.offsets
+        return self.limit * gaps.__array_namespace__().tanh(gaps)
 
 
 class Perception(FeatureExtractor):
@@ -29,6 +49,11 @@ class Perception(FeatureExtractor):
     def colliding_states(self) -> tuple[str, ...]:
         """The states of things that can collide, which happens too seldom for a graph to show."""
         return ()
+
+    @property
+    def gaps(self) -> Gaps | None:
+        """Between those things."""
+        return None
 
     @abstractmethod
     def calibrate(self, data: Trajectories) -> PyTree:

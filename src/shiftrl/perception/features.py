@@ -11,7 +11,7 @@ from shiftrl._storage import stored
 from shiftrl.control.features import FeatureExtractor, Step
 from shiftrl.data.spaces import Actions
 from shiftrl.model.window import Vector, Window
-from shiftrl.perception.base import Perception
+from shiftrl.perception.base import Gaps, Perception
 
 
 @final
@@ -26,7 +26,7 @@ class Context(eqx.Module):
 @final
 @stored("state-features")
 class StateFeatures(FeatureExtractor):
-    """The window, then the context's change factors. A column with zero gain is hidden.
+    """The window, any `gaps`, then the context's change factors. A column of zero gain is hidden.
 
     Before an episode, the action was `idle`. That and `actions` may be None if the window has no
     history. Standardised values are cut at `limit`.
@@ -39,6 +39,12 @@ class StateFeatures(FeatureExtractor):
     gain: Float[np.ndarray, " columns"]
     idle: Float[np.ndarray, " actions"] | None
     limit: float = eqx.field(static=True, default=100.0)
+    gaps: Gaps | None = None
+
+    @property
+    def size(self) -> int:
+        """The features that come before the change factors."""
+        return len(self.centre) + (len(self.gaps.offsets) if self.gaps else 0)
 
     def blank(self) -> PyTree:
         inner = self.perception.blank()
@@ -58,5 +64,10 @@ class StateFeatures(FeatureExtractor):
 
     def features(self, window: Vector, change_factors: Vector) -> Vector:
         """`window` may be a longer one than this extractor's own."""
+        return jnp.concatenate([self.standardised(window), change_factors], axis=-1)
+
+    def standardised(self, window: Vector) -> Vector:
+        """The features without the change factors, in NumPy or JAX as `window` is."""
         standard = (window[..., : len(self.centre)] - self.centre) * self.gain
-        return jnp.concatenate([standard.clip(-self.limit, self.limit), change_factors], axis=-1)
+        standard, xp = standard.clip(-self.limit, self.limit), standard.__array_namespace__()
+        return xp.concat([standard, self.gaps(window)], axis=-1) if self.gaps else standard

@@ -16,7 +16,7 @@ from shiftrl.control.features import Step
 from shiftrl.control.sensors import Reframe, sensed
 from shiftrl.data.spaces import Actions, DiscreteActions, Images
 from shiftrl.data.trajectories import Trajectories
-from shiftrl.perception.base import Doubt, Perception
+from shiftrl.perception.base import Doubt, Gaps, Perception
 from shiftrl.perception.encoders.base import Encoder
 from shiftrl.perception.frames import block_size
 from shiftrl.perception.objective import estimate_factors
@@ -67,6 +67,10 @@ class PixelStateEstimator(Perception):
     def colliding_states(self) -> tuple[str, ...]:
         colliding = self.encoder.colliding
         return tuple(name for name in self.names if name.removesuffix("_velocity") in colliding)
+
+    @property
+    def gaps(self) -> Gaps | None:
+        return self.encoder.gaps
 
     @property
     def observation_edges(self) -> set[tuple[str, str]]:

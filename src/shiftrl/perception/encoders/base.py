@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from shiftrl.data.spaces import Actions
-from shiftrl.perception.base import Doubt
+from shiftrl.perception.base import Doubt, Gaps
 from shiftrl.perception.frames import Shrunk, shrink
 from shiftrl.perception.record import Record
 
@@ -43,6 +43,11 @@ class Encoder(eqx.Module):
     def colliding(self) -> tuple[str, ...]:
         """The names in the code of things whose paths are known to cross."""
         return ()
+
+    @property
+    def gaps(self) -> Gaps | None:
+        """Between those things, from the code."""
+        return None
 
     @abc.abstractmethod
     def appearance_of(self, record: Record, actions: Actions) -> Any:

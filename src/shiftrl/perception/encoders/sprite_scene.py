@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import final
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.optimize import linear_sum_assignment
 
 from shiftrl._storage import stored
@@ -56,6 +56,13 @@ class Scene:
     largest_frame: int
     transforms: tuple[ObservationTransform, ...] = ()
     """The sources' transforms."""
+
+    @property
+    def crossing(self) -> Int[np.ndarray, "pair 2"]:
+        """The pairs of sprites whose lanes cross."""
+        least, greatest = self.lanes.swapaxes(0, 1)
+        cross = np.all((least[:, None] <= greatest) & (least <= greatest[:, None]), axis=2)
+        return np.argwhere(np.triu(cross, 1))
 
     def transform_of(self, footage: Footage) -> ObservationTransform:
         """The transform that best explains the background, the sprites' places and their moves.

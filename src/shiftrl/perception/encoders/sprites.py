@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 
 from shiftrl._storage import stored
 from shiftrl.data.spaces import Actions
-from shiftrl.perception.base import Doubt
+from shiftrl.perception.base import Doubt, Gaps
 from shiftrl.perception.encoders.base import (
     CALIBRATION_STEPS,
     Code,
@@ -60,10 +60,22 @@ class SpriteEncoder(Encoder):
 
     @property
     def colliding(self) -> tuple[str, ...]:
-        least, greatest = self.scene.lanes.swapaxes(0, 1)
-        cross = np.all((least[:, None] <= greatest) & (least <= greatest[:, None]), axis=2)
         owners = [sprite for sprite, _ in self.chosen]
-        return tuple(compress(self.names, cross.sum(1)[owners] > 1))
+        return tuple(compress(self.names, np.isin(owners, self.scene.crossing)))
+
+    @property
+    def gaps(self) -> Gaps | None:
+        """Along x and y, for each pair of sprites whose lanes cross."""
+        if not len(self.scene.crossing):
+            return None
+        # The measures are affine in the code.
+        codes = np.eye(len(self.names) + 1, len(self.names), k=-1, dtype=np.float32)
+        places = np.asarray(jax.vmap(self._decode)(codes))[..., :_SHOWN]
+        first, second = self.scene.crossing.T
+        touching = (self.scene.extents[first] + self.scene.extents[second]).max(1) / 2
+        gaps = (places[:, first] - places[:, second]) / touching[:, None]
+        gaps = gaps.reshape(len(codes), -1).astype(np.float32)
+        return Gaps(gaps[1:] - gaps[0], gaps[0])
 
     def appearance_of(self, record: Record, actions: Actions) -> ObservationTransform:
         return self.scene.transform_of(record.footage(actions, CALIBRATION_STEPS))
