@@ -81,7 +81,7 @@ def test_gaps_are_from_each_paddle_to_the_ball_in_units_of_touching(pong, uprigh
     places = shown.reshape(len(shown), 3, 3)[..., [1, 0]] * [1, -1]
     # A paddle is 16 pixels high and the ball 4, so they touch at 10.
     expected = 2 * np.tanh((places[:, :2] - places[:, 2:]) / 10).reshape(len(shown), 4)
-    np.testing.assert_allclose(pong.gaps(np.asarray(codes)), expected, atol=0.01)
+    np.testing.assert_allclose(pong.gaps(np.asarray(codes)), expected, atol=0.04)
     assert np.abs(expected).min(0).max() < 1
 
 

@@ -19,7 +19,7 @@ from shiftrl.envs import false_clue, moving_goal
 from shiftrl.methods.cavia import Batch, inner_step
 from shiftrl.methods.mql import propensity
 from shiftrl.methods.pearl import posterior
-from shiftrl.methods.psm import INVERSE_TEMPERATURE, contrastive_loss, policy_distances
+from shiftrl.methods.psm import contrastive_loss, policy_distances
 
 
 def same(one, other):
@@ -154,8 +154,8 @@ def test_psm_distance_sums_the_discounted_mismatches(actions, others, gamma):
 def test_psm_loss_matches_a_hand_calculation():
     embedded, others = np.array([[2.0, 0], [3, 4], [1, 0]]), np.array([[0.0, 5]])
     similarity, compared = np.array([[0.9], [0.25], [1.0]]), np.array([[True], [True], [False]])
-    positive, negative = 0.9 * np.exp(0), 0.75 * np.exp(INVERSE_TEMPERATURE * 0.8)
-    loss = jax.jit(contrastive_loss)(embedded, others, similarity, compared)
+    positive, negative = 0.9 * np.exp(0), 0.75 * np.exp(10 * 0.8)
+    loss = jax.jit(contrastive_loss)(embedded, others, similarity, compared, 10.0)
     assert loss == pytest.approx(-0.9 * np.log(positive / (positive + negative)), rel=1e-5)
 
 

@@ -4,8 +4,9 @@ A critic is too coarse to hold a setpoint exactly. Here it only values the end o
 (Xu et al., 2022).
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import final
 
 import jax
 import jax.numpy as jnp
@@ -22,26 +23,36 @@ from shiftrl.control.sac import ActorCritic
 from shiftrl.control.streams import CompiledStream, Run
 from shiftrl.data.spaces import Actions
 
-ENVS, HORIZON, UPDATES, RATE = 64, 20, 300, 4e-3
+
+@final
+@dataclass(frozen=True)
+class Refinement:
+    """So many `updates`, each through runs of `horizon` steps in `envs` environments."""
+
+    envs: int = 64
+    horizon: int = 20
+    updates: int = 300
+    learning_rate: float = 4e-3
+
+    def __call__(
+        self,
+        network: ActorCritic,
+        stream: CompiledStream,
+        actions: Actions,
+        reward_scale: RewardScale,
+        discount: float,
+        seed: int,
+    ) -> ActorCritic:
+        """`network` with a refined actor. Where the dynamics are chaotic, it may be a worse one."""
+        keys = jax.random.split(key_of(seed), self.updates)
+        run = stream.start(seed, staggered=True)
+        actor = _ascend(self, network, stream, run, keys, reward_scale, discount, actions)
+        return replace(network, actor=jax.device_get(actor))
 
 
-def refined(
-    network: ActorCritic,
-    stream: CompiledStream,
-    actions: Actions,
-    reward_scale: RewardScale,
-    discount: float,
-    seed: int,
-) -> ActorCritic:
-    """`network` with a refined actor. Where the dynamics are chaotic, it may be a worse one."""
-    keys = jax.random.split(key_of(seed), UPDATES)
-    run = stream.start(seed, staggered=True)
-    actor = _ascend(network, stream, run, keys, reward_scale, discount, actions)
-    return replace(network, actor=jax.device_get(actor))
-
-
-@partial(quick_jit, static_argnames="actions")
+@partial(quick_jit, static_argnames=("settings", "actions"))
 def _ascend(
+    settings: Refinement,
     network: ActorCritic,
     stream: CompiledStream,
     run: Run,
@@ -50,14 +61,16 @@ def _ascend(
     discount: float,
     actions: Actions,
 ) -> MLP:
-    rates = optax.warmup_cosine_decay_schedule(0.0, RATE, len(keys) // 10, len(keys))
+    rates = optax.warmup_cosine_decay_schedule(
+        0.0, settings.learning_rate, len(keys) // 10, len(keys)
+    )
     adam = optax.chain(
         optax.zero_nans(), optax.clip_by_global_norm(1.0), optax.adam(rates, 0.7, 0.95)
     )
 
     def loss(actor: MLP, run: Run, key: PRNGKeyArray) -> tuple[Array, Run]:
         greedy = EpsilonGreedy(replace(network, actor=actor), 0.0, actions)
-        run, rows = stream.rollout(run, greedy, key, HORIZON)
+        run, rows = stream.rollout(run, greedy, key, settings.horizon)
         rows = reward_scale.apply(rows, discount)
         values = network.value(rows.features[1:])
         returns = lambda_returns(rows.rewards, values, rows.terminated, rows.ended, discount, 1.0)

@@ -24,11 +24,6 @@ from shiftrl.data.spaces import Actions, ContinuousActions
 Commands = Float[Array, "*batch actions"]
 Critics = tuple[MLP, MLP]
 
-TARGET_ENTROPY = -1.0
-"""In nats for each number of the action."""
-
-WARM_UP_ROWS = 8192
-
 
 @final
 @stored("actor-critic")
@@ -101,6 +96,8 @@ class SAC(Learner):
         recency: At 1, a row is replayed in proportion to how new it is.
         exploration: The share of training over which random actions die down.
         plateau: The share for which `learning_rate` holds. It then falls to a twentieth.
+        warm_up_rows: The rate climbs from zero until the replay holds so many.
+        target_entropy: In nats for each number of the action.
     """
 
     steps: int = 200_000
@@ -121,6 +118,8 @@ class SAC(Learner):
     recency: float = 0.0
     exploration: float = 0.2
     plateau: float = 0.0
+    warm_up_rows: int = 8192
+    target_entropy: float = -1.0
 
     @classmethod
     def for_size(cls, states: int, actions: int, can_end: bool = False) -> "SAC":
@@ -183,14 +182,14 @@ class SAC(Learner):
         rate = self.learning_rate * anneal(
             1.0, 0.05, jnp.maximum(progress - self.plateau, 0) / (1 - self.plateau)
         )
-        rate *= anneal(0.0, 1.0, replay.added / min(WARM_UP_ROWS, self.capacity))
+        rate *= anneal(0.0, 1.0, replay.added / min(self.warm_up_rows, self.capacity))
 
         # No state is worth more than the best row for ever. The cap stops critics from diverging.
         most = jnp.max(replay.rows.returns / (1 - replay.rows.discounts + 1e-6))
 
         def descend(carry: PyTree, drawn: tuple[Transitions, Array]) -> tuple[PyTree, None]:
             network, targets, moments = carry
-            gradients = jax.grad(soft_loss)(network, targets, *drawn, self.pessimism, most)
+            gradients = jax.grad(self._loss)(network, targets, *drawn, most)
             network, moments = adam_step(network, gradients, moments, rate)
             targets = optax.incremental_update(network.critics, targets, self.target_rate)
             return (network, targets, moments), None
@@ -200,6 +199,35 @@ class SAC(Learner):
         drawn = batches, jax.random.normal(noise_key, batches.actions.shape)
         (network, *rest), _ = jax.lax.scan(descend, (state.network, targets, moments), drawn)
         return LearnerState(network, (*rest, replay))
+
+    def _loss(
+        self,
+        network: ActorCritic,
+        targets: Critics,
+        batch: Transitions,
+        noise: Commands,
+        most: Array,
+    ) -> Array:
+        """Of the critics, the actor and the temperature, each reaching only its own part."""
+        fixed = jax.lax.stop_gradient(network)
+        temperature = jnp.exp(fixed.log_temperature)
+        wanted_entropy = self.target_entropy * noise.shape[-1]
+
+        # Entropy is paid only above its target. The bonus then averages zero, so it gives no
+        # motive to end or prolong an episode, and the critics estimate the task's own return.
+        next_actions, log_density = fixed.draw(batch.next_features, noise)
+        surplus = -log_density - wanted_entropy
+        onward = lower_value(targets, batch.next_features, next_actions, self.pessimism)
+        goal = batch.returns + batch.discounts * jnp.minimum(onward + temperature * surplus, most)
+        inputs = jnp.concatenate([batch.features, batch.actions], -1)
+        critic_loss = sum(optax.l2_loss(q(inputs)[:, 0], goal).mean() for q in network.critics)
+
+        # Half a batch for the actor saves what updating it every other step would.
+        half = (len(noise) + 1) // 2
+        actions, log_density = network.draw(batch.features[:half], noise[-half:])
+        value = lower_value(fixed.critics, batch.features[:half], actions, self.pessimism)
+        gain = value - temperature * log_density
+        return critic_loss - gain.mean() + network.log_temperature * surplus.mean()
 
 
 def squashed_gaussian(
@@ -219,33 +247,3 @@ def lower_value(
     inputs = jnp.concatenate([features, actions], -1)
     first, second = (critic(inputs)[..., 0] for critic in critics)
     return (first + second - pessimism * jnp.abs(first - second)) / 2
-
-
-def soft_loss(
-    network: ActorCritic,
-    targets: Critics,
-    batch: Transitions,
-    noise: Commands,
-    pessimism: float,
-    most: Array,
-) -> Array:
-    """The losses of the critics, the actor and the temperature, each reaching only its own part."""
-    fixed = jax.lax.stop_gradient(network)
-    temperature = jnp.exp(fixed.log_temperature)
-    wanted_entropy = TARGET_ENTROPY * noise.shape[-1]
-
-    # Entropy is paid only above its target. The bonus then averages zero, so it gives no motive
-    # to end or prolong an episode, and the critics estimate the task's own return.
-    next_actions, log_density = fixed.draw(batch.next_features, noise)
-    surplus = -log_density - wanted_entropy
-    onward = lower_value(targets, batch.next_features, next_actions, pessimism)
-    goal = batch.returns + batch.discounts * jnp.minimum(onward + temperature * surplus, most)
-    inputs = jnp.concatenate([batch.features, batch.actions], -1)
-    critic_loss = sum(optax.l2_loss(q(inputs)[:, 0], goal).mean() for q in network.critics)
-
-    # Half a batch for the actor saves what updating it every other step would.
-    half = (len(noise) + 1) // 2
-    actions, log_density = network.draw(batch.features[:half], noise[-half:])
-    value = lower_value(fixed.critics, batch.features[:half], actions, pessimism)
-    gain = value - temperature * log_density
-    return critic_loss - gain.mean() + network.log_temperature * surplus.mean()

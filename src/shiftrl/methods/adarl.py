@@ -33,8 +33,6 @@ from shiftrl.perception.features import Context, StateFeatures
 from shiftrl.perception.observed import ObservedStates
 
 MOST_IMAGINED = 512
-RANDOM_SHARE, FURTHER_RANDOM_SHARE = 0.4, 0.02
-"""Of a budget: in a new source, and in one that the model has seen already."""
 
 BEYOND = Verdict.EXTRAPOLATING, Verdict.UNEXPLAINED
 
@@ -54,6 +52,9 @@ class AdaRL(Method):
         members: The networks in the model's ensemble.
         most_disagreement: Members that differ by more, as a share of an effect's spread, would
             mislead a policy, so nothing is imagined. A robot's contacts do that.
+        caution: What that disagreement costs a policy that trains in the model alone, in spreads
+            of the reward. More keeps it nearer to the logs.
+        random_shares: Of `samples`, for random play: in a new source, and in one seen already.
         setback: If the policy trails the warm-up's by this share of its gain over random actions,
             it is trained again with no state hidden.
         remembered_rows: What is kept of each source, to fit the model again when one is added.
@@ -66,6 +67,8 @@ class AdaRL(Method):
     imagination: float = 1.0
     members: int = 3
     most_disagreement: float = 0.05
+    caution: float = 0.5
+    random_shares: tuple[float, float] = (0.4, 0.02)
     setback: float = 0.25
     remembered_rows: int = 4000
     policies: list[ConditionedPolicy] = field(init=False, repr=False)
@@ -88,7 +91,7 @@ class AdaRL(Method):
 
     def _fit(self, sources: dict[str, Domain], steps: int | None = None) -> None:
         # Perception: random play gives the states, their window, and rough change factors.
-        budget = Budget.of(self.samples, sources, RANDOM_SHARE)
+        budget = Budget.of(self.samples, sources, self.random_shares[0])
         dataset = gather(sources, self.perception, self.seed, budget=budget)
         if not simulated(sources):
             self.policies = [self._learn_from_logs(dataset)]
@@ -104,7 +107,8 @@ class AdaRL(Method):
     def _learn_from_logs(self, dataset: Dataset) -> ConditionedPolicy:
         sample = self._sample(dataset)
         model = self._model(dataset, free_running=True).allowing_for_runs(sample)
-        policy, self.curve = learn_in_model(model, dataset, self.learner, self.steps, self.seed)
+        settings = self.learner, self.steps, self.caution, self.seed
+        policy, self.curve = learn_in_model(model, dataset, *settings)
         self.remembered = sample
         return policy
 
@@ -233,7 +237,7 @@ class AdaRL(Method):
             seen = states_of, policy.reward_scale, policy.model.layout.window
             dataset = Dataset(self.interface, perception, {}, *seen, {})
             with Journal().in_use():  # It is too short to be worth resuming.
-                policy = practised(policy, own, dataset, self.seed)
+                policy = practised(policy, own, dataset, self.caution, self.seed)
         return self._policy(policy, own, reading, observation_factors)
 
     def _policy(
@@ -297,7 +301,7 @@ class AdaRL(Method):
         """
         name, latest = domain.name, self.policies[-1]
         further, domains = name in self.remembered, simulated({name: domain})
-        budget = Budget.of(self.samples, domains, FURTHER_RANDOM_SHARE if further else RANDOM_SHARE)
+        budget = Budget.of(self.samples, domains, self.random_shares[further])
         seed, perception = self.seed + further * domain.samples, latest.extractor.perception
         dataset = gather(domains, perception, seed, latest.model.layout.window, budget)
         factors = dataset.observation_factors[name]

@@ -32,8 +32,6 @@ from shiftrl.methods.method import Method
 from shiftrl.methods.targets import Preprocessor, allowance, shares, side_by_side
 from shiftrl.methods.warm_up import WarmUp, require_positive, warm_up_for
 
-TASKS = 32
-INNER_DISCOUNT = 0.9
 MOST_STATES_WITH_PRODUCTS = 6
 
 
@@ -65,6 +63,7 @@ class MetaPPO(Learner):
     domains: int
     context_size: int
     inner_rate: float
+    inner_discount: float
     learning_rate: float
     exploration: float
     ridge: float
@@ -114,7 +113,8 @@ class MetaPPO(Learner):
         orders = jnp.argsort(jax.random.uniform(key, (self.epochs, self.tasks)))
         orders = orders.reshape(self.epochs * self.minibatches, -1)
         (weights, moments), _ = jax.lax.scan(descend, (network.weights, moments), orders)
-        before, contexts = _adapt_each(weights.actor, inner, self.inner_rate, self.ridge)
+        settings = self.inner_rate, self.ridge, self.inner_discount
+        before, contexts = _adapt_each(weights.actor, inner, *settings)
         return LearnerState(SourceCoded(weights, contexts), (moments, before))
 
     def _outer_batch(self, network: SourceCoded, after: Experience) -> tuple:
@@ -153,11 +153,13 @@ class CAVIA(Method):
     While they are gathered, a share `exploration` of the actions is uniform. A larger `ridge`
     shrinks the inner value function, so that advantages come nearer to plain rewards.
     Lengthen the fragments where domains differ only late in an episode. Where the reward changes,
-    many short ones and a larger ridge do better.
+    many short ones and a larger ridge do better. Each outer step is over at least so many `tasks`.
     """
 
     context_size: int = 4
+    tasks: int = 32
     inner_rate: float = 3.0
+    inner_discount: float = 0.9
     learning_rate: float = 2e-3
     fragments: int = 5
     fragment_length: int = 10
@@ -171,7 +173,7 @@ class CAVIA(Method):
         return self.fragments * (self.fragment_length + 1)  # A row goes to each reset.
 
     def _fit(self, sources: dict[str, Domain]) -> None:
-        require_positive(self, "context_size", "fragments", "fragment_length")
+        require_positive(self, "context_size", "tasks", "fragments", "fragment_length")
         require_positive(self, "inner_rate", "learning_rate", "ridge")
         if not 0 <= self.exploration <= 1:
             raise InputError(f"exploration must be from 0 to 1, got {self.exploration}")
@@ -184,10 +186,18 @@ class CAVIA(Method):
     def _meta_train(self, warm_up: WarmUp) -> Trained:
         domains, preprocessor, rows = warm_up.domains, warm_up.preprocessor, self._batch_rows
         count = len(domains)
-        tasks = MetaPPO.minibatches * math.ceil(max(TASKS, count) / MetaPPO.minibatches)
-        own = ("context_size", "inner_rate", "learning_rate", "exploration", "ridge")
-        settings = {name: getattr(self, name) for name in own}
-        learner = MetaPPO(envs=2 * tasks, rollout_length=rows, domains=count, **settings)
+        tasks = MetaPPO.minibatches * math.ceil(max(self.tasks, count) / MetaPPO.minibatches)
+        learner = MetaPPO(
+            envs=2 * tasks,
+            rollout_length=rows,
+            domains=count,
+            context_size=self.context_size,
+            inner_rate=self.inner_rate,
+            inner_discount=self.inner_discount,
+            learning_rate=self.learning_rate,
+            exploration=self.exploration,
+            ridge=self.ridge,
+        )
         iterations = warm_up.left // (tasks * (2 * rows - self.fragments))
         if iterations == 0 and warm_up.budget is not None:
             raise InputError(f"CAVIA needs {2 * tasks * rows:,} samples for one step; give it more")
@@ -241,10 +251,10 @@ class CAVIA(Method):
         # More data than one inner batch give the mean gradient of several.
         context = preprocessor.context(data)
         seen = preprocessor.relive(data, preprocessor.extractor, context, self._batch_rows)
-        seen = preprocessor.reward_scale.apply(seen, INNER_DISCOUNT)
+        seen = preprocessor.reward_scale.apply(seen, self.inner_discount)
         steps = [
-            _adapt_each(self.actor, part, self.inner_rate, self.ridge)[1]
-            for part in side_by_side(seen, TASKS, np.arange(seen.valid.shape[1]))
+            _adapt_each(self.actor, part, self.inner_rate, self.ridge, self.inner_discount)[1]
+            for part in side_by_side(seen, self.tasks, np.arange(seen.valid.shape[1]))
         ]
         counts = seen.valid.sum(0)
         adapted = np.average(np.concatenate(steps)[: len(counts)], 0, counts).astype(np.float32)
@@ -264,7 +274,7 @@ def inner_step(actor: SoftmaxActor, batch: Batch, rate: Array | float) -> Float[
     return rate * jax.grad(objective)(jnp.zeros(size))
 
 
-def inner_batch(task: Experience, ridge: float) -> Batch:
+def inner_batch(task: Experience, ridge: float, discount: float) -> Batch:
     """Advantages from a quadratic value function, fitted to this task alone by least-squares TD.
 
     Fragments are too short for the paper's regression on Monte Carlo returns.
@@ -274,7 +284,7 @@ def inner_batch(task: Experience, ridge: float) -> Batch:
     few = count <= MOST_STATES_WITH_PRODUCTS
     left, right = np.triu_indices(count) if few else np.diag_indices(count)
     basis = with_code(jnp.hstack([states, states[:, left] * states[:, right]]), jnp.ones(1))
-    drops = basis[:-1] - INNER_DISCOUNT * ~task.terminated[:, None] * basis[1:]
+    drops = basis[:-1] - discount * ~task.terminated[:, None] * basis[1:]
     weighted = basis[:-1].T * task.valid / jnp.maximum(task.valid.sum(), 1)
     system = weighted @ drops + ridge * jnp.eye(len(weighted))
     errors = task.rewards - drops @ jnp.linalg.solve(system, weighted @ task.rewards)
@@ -283,9 +293,9 @@ def inner_batch(task: Experience, ridge: float) -> Batch:
 
 @jax.jit
 def _adapt_each(
-    actor: SoftmaxActor, tasks: Experience, rate: float, ridge: float
+    actor: SoftmaxActor, tasks: Experience, rate: float, ridge: float, discount: float
 ) -> tuple[Batch, Float[Array, "tasks context"]]:
-    batches = jax.vmap(inner_batch, (1, None))(tasks, ridge)
+    batches = jax.vmap(inner_batch, (1, None, None))(tasks, ridge, discount)
     return batches, jax.vmap(inner_step, (None, 0, None))(actor, batches, rate)
 
 

@@ -8,12 +8,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from shiftrl._errors import InputError
-from shiftrl.control import refining
 from shiftrl.control.behaviour import EpsilonGreedy
 from shiftrl.control.episodes import ROLLOUT, Episodes, key_of, play
 from shiftrl.control.learner import Learner
 from shiftrl.control.networks import Network
 from shiftrl.control.pqn import PQN
+from shiftrl.control.refining import Refinement
 from shiftrl.control.sac import SAC, ActorCritic
 from shiftrl.control.streams import CompiledStream
 from shiftrl.control.training import LearningCurve, train_on
@@ -45,9 +45,6 @@ CONTINUOUS = SAC(
 DISCRETE = PQN()
 
 SHORT_DISCOUNT = 0.95
-PENALTY = 0.5
-"""What the ensemble's doubt costs in training, in spreads of the reward."""
-
 TRIAL_STEPS = 100_000
 FEWEST_TRIALS = 128
 
@@ -129,15 +126,20 @@ class Bench:
         return np.array(earned), leads.mean(1), leads.std() / distinct**0.5
 
 
-def imagined_world(model: Model, dataset: Dataset) -> ImaginedDomains:
+def imagined_world(model: Model, dataset: Dataset, caution: float) -> ImaginedDomains:
     """The model as a stand-in for a simulator. Doubt costs, and no reward beats the best seen."""
     best = max(float(np.max(np.asarray(log.rewards))) for log in dataset.numbered.values())
-    penalty = PENALTY * float(model.layout.effect_scale[-2])
+    penalty = caution * float(model.layout.effect_scale[-2])
     return replace(imagine(model, dataset), best_reward=best, penalty=penalty)
 
 
 def learn_in_model(
-    model: Model, dataset: Dataset, learner: Learner | None, steps: int | None, seed: int
+    model: Model,
+    dataset: Dataset,
+    learner: Learner | None,
+    steps: int | None,
+    caution: float,
+    seed: int,
 ) -> tuple[ConditionedPolicy, LearningCurve]:
     """Train on imagined domains alone, held near the logs where the ensemble disagrees."""
     if model.layout.unpaid is not None:
@@ -146,7 +148,7 @@ def learn_in_model(
             "alone; give a reward that says how good every row is, or add a simulator"
         )
     actions, extractor = dataset.interface.actions, dataset.extractor(model.visible_states)
-    cautious = imagined_world(model, dataset)
+    cautious = imagined_world(model, dataset, caution)
     world = replace(cautious, penalty=0.0)
     bench = Bench.of(model, dataset, world, extractor)
     if learner is None:
@@ -167,9 +169,9 @@ def learn_in_model(
     )
     network = trained.network
     if isinstance(network, ActorCritic):
-        stream = imagined_stream(cautious, extractor, refining.ENVS, IMAGINED_HORIZON)
+        stream = imagined_stream(cautious, extractor, Refinement.envs, IMAGINED_HORIZON)
         settings = actions, dataset.reward_scale, learner.discount, seed
-        candidates = network, refining.refined(network, stream, *settings)
+        candidates = network, Refinement()(network, stream, *settings)
         network = max(candidates, key=lambda each: judge.play(each).returns.mean())
     coverage = Coverage.of(np.concatenate([world.labels, bench.slots[: len(dataset.states)]]))
     parts = model, extractor, network, coverage, dataset.reward_scale, learner.discount

@@ -30,7 +30,7 @@ LONGEST_RUN, LONGEST_TEST = 300, 1000
 
 
 def practised(
-    policy: ConditionedPolicy, reading: Reading, dataset: Dataset, seed: int
+    policy: ConditionedPolicy, reading: Reading, dataset: Dataset, caution: float, seed: int
 ) -> ConditionedPolicy:
     """`policy`, trained at the θ of `reading` if its trials say that this should pay."""
     axes, trials = policy.model.calibration.axes, policy.trials
@@ -45,7 +45,7 @@ def practised(
 
     spread, count = np.hypot(reading.uncertainty, LEAST_SPREAD), IMAGINED_DOMAINS
     near = np.random.default_rng(seed).normal(reading.change_factors, spread, (count, len(spread)))
-    usual = imagined_world(policy.model, dataset)
+    usual = imagined_world(policy.model, dataset, caution)
     there = replace(usual, factors=axes.raw(near), labels=in_slots(axes.for_policy(near)))
     # A quarter of the episodes are elsewhere, since the belief may yet move.
     stays = np.arange(count) % 4 == 0

@@ -6,6 +6,7 @@ pooled policy ignores whatever differs between matches. It draws nothing from th
 """
 
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any, NamedTuple, final
 
 import jax
@@ -30,13 +31,11 @@ from shiftrl.methods.method import Method
 from shiftrl.methods.trainer import WARM_UP, Stage
 from shiftrl.methods.warm_up import WarmUp, require_positive, warm_up_for
 
-TEACHER_SHARE = 1 / 3
 MOST_DOMAINS = 16
 TRAJECTORY_LENGTH = 100
 PAIRS = 256
 PAIRS_PER_UPDATE = 2
 COMPARED_STATES = 32
-INVERSE_TEMPERATURE = 10.0
 ENDED = -1
 
 
@@ -73,13 +72,14 @@ def contrastive_loss(
     others: Float[Array, "columns size"],
     similarity: Float[Array, "rows columns"],
     compared: Bool[Array, "rows columns"],
+    inverse_temperature: float,
 ) -> Array:
     """The paper's equation 4: each column's most similar row is its positive, weighted by Γ.
 
     The other rows are its negatives, weighted by 1 − Γ. Each column then counts by its positive's
     Γ, because a learned policy gives many states no true match.
     """
-    scores = INVERSE_TEMPERATURE * _unit(embedded) @ _unit(others).T
+    scores = inverse_temperature * _unit(embedded) @ _unit(others).T
     nearest = jnp.argmax(jnp.where(compared, similarity, -1), 0)
     positive = jnp.arange(len(embedded))[:, None] == nearest
     weights = jnp.where(positive, similarity + 1e-8, (1 - similarity) * compared)
@@ -116,10 +116,12 @@ class Contrastive(Learner):
     """`base` with the contrastive loss added. Its state also holds that loss's weight and pairs."""
 
     base: QLearner
+    inverse_temperature: float
 
     @classmethod
-    def around(cls, base: QLearner) -> "Contrastive":
-        return cls(base=base, **{each.name: getattr(base, each.name) for each in fields(Learner)})
+    def around(cls, base: QLearner, inverse_temperature: float) -> "Contrastive":
+        shared = {each.name: getattr(base, each.name) for each in fields(Learner)}
+        return cls(base=base, inverse_temperature=inverse_temperature, **shared)
 
     def new_network(self, features: int, actions: Actions, rng: np.random.Generator) -> QNetwork:
         hidden = self.base.hidden
@@ -142,7 +144,8 @@ class Contrastive(Learner):
 
         def penalty(network: Any) -> Array:
             embedded = network.body.embed(jnp.stack([states, others]))
-            return weight * jax.vmap(contrastive_loss)(*embedded, *matching).mean()
+            loss = partial(contrastive_loss, inverse_temperature=self.inverse_temperature)
+            return weight * jax.vmap(loss)(*embedded, *matching).mean()
 
         network, rest = self.base.update(
             LearnerState(state.network, rest), experience, progress, key, penalty
@@ -154,16 +157,23 @@ class Contrastive(Learner):
 @stored("psm")
 @dataclass(kw_only=True, eq=False)
 class PSM(Method):
-    """The similarity is Γ = exp(−d / `kernel_width`), and `metric_discount` is the γ within d."""
+    """The similarity is Γ = exp(−d / `kernel_width`), and `metric_discount` is the γ within d.
+
+    Attributes:
+        inverse_temperature: Of the contrastive loss (λ).
+        teacher_share: Of the steps, for the policy that stands in for the optimal one.
+    """
 
     contrastive_weight: float = 0.1
     metric_discount: float = 0.8
     kernel_width: float = 1.0
+    inverse_temperature: float = 10.0
+    teacher_share: float = 1 / 3
     learner: QLearner | None = None
     policy: Policy = field(init=False, repr=False)
 
     def _fit(self, sources: dict[str, Domain]) -> None:
-        require_positive(self, "kernel_width")
+        require_positive(self, "kernel_width", "inverse_temperature", "teacher_share")
         if not self.contrastive_weight >= 0:
             raise InputError(f"contrastive_weight must not be negative: {self.contrastive_weight}")
         if not 0 <= self.metric_discount < 1:
@@ -175,13 +185,15 @@ class PSM(Method):
         warm_up = warm_up_for(self, sources, self.learner, pooled=True)
         preprocessor, rng = warm_up.preprocessor, np.random.default_rng(self.seed)
         told = replace(warm_up.stage.conditioning, extractor=preprocessor.extractor)
-        steps = max(1, round(TEACHER_SHARE * warm_up.left / (1 - WARM_UP)))
+        steps = max(1, round(self.teacher_share * warm_up.left / (1 - WARM_UP)))
         teacher = replace(warm_up.trainer, steps=steps).finish(warm_up.stage, warm_up.dataset, told)
         states, actions = _optimal_trajectories(warm_up, teacher, rng, self.seed + 2)
         warm_up = warm_up.after(teacher.curve.steps[-1] - warm_up.spent + actions.size)
         pairs = self._pairs(states, actions, rng)
 
-        learner = Contrastive.around(warm_up.learner(self.learner or PQN()))
+        learner = Contrastive.around(
+            warm_up.learner(self.learner or PQN()), self.inverse_temperature
+        )
         network = learner.new_network(preprocessor.states, preprocessor.actions, rng)
         network, rest = learner.start(network, preprocessor.states, preprocessor.actions)
         state = LearnerState(network, (rest, np.float32(self.contrastive_weight), pairs))

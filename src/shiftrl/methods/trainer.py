@@ -93,6 +93,8 @@ class Trainer:
         tie: Returns within this share of the gain over random actions count as equally good.
         relapse: A cycle that loses this share of the gain is tried again.
         recorded_share: The steps that are recorded for the model, as a share of those that train.
+        followed_share: Likewise those that show how well the model follows the final policy.
+        trial_share: Likewise the policy's trials, which take up to `most_trial_rounds`.
         imagined_tests: The episodes in the model that choose between tied checkpoints.
     """
 
@@ -108,6 +110,9 @@ class Trainer:
     tie: float = 0.01
     relapse: float = 0.1
     recorded_share: float = 0.08
+    followed_share: float = 0.02
+    trial_share: float = 0.25
+    most_trial_rounds: int = 8
     imagined_tests: int = 128
 
     @classmethod

@@ -18,12 +18,6 @@ from shiftrl.model.model import Model
 from shiftrl.model.trials import Trials
 from shiftrl.perception.observed import ObservedStates
 
-TRIAL_SHARE = 0.25
-"""Trials go on, in rounds, until they have drawn this share of the training steps."""
-
-MOST_ROUNDS = 8
-FOLLOWED_SHARE = 0.02
-
 
 def calibrated(model: Model, dataset: Dataset, trainer: Trainer, last: Stage) -> Model:
     """`model`, knowing how far off it is on fresh logs of the sources and under the policy."""
@@ -32,7 +26,7 @@ def calibrated(model: Model, dataset: Dataset, trainer: Trainer, last: Stage) ->
     model = model.allowing_for(rehearse(*sources, steps, trainer.seed))
     if not isinstance(dataset.perception, ObservedStates):
         return model
-    steps = FOLLOWED_SHARE * trainer.total_steps
+    steps = trainer.followed_share * trainer.total_steps
     return model.allowing_for_runs(follow(*sources, last.best.network, steps, trainer.seed))
 
 
@@ -71,15 +65,15 @@ def try_out(dataset: Dataset, trainer: Trainer, last: Stage, coverage: Coverage)
         completed = Episodes(played.returns + rest * late, played.lengths + rest, played.terminated)
         return completed, rest * (played.returns / cut - late)
 
-    rounds, errors, steps = [], [], 0
-    for index in track(range(1 if budget else MOST_ROUNDS), "trying the policy on the sources"):
+    rounds, errors, steps, most_rounds = [], [], 0, trainer.most_trial_rounds
+    for index in track(range(1 if budget else most_rounds), "trying the policy on the sources"):
         wrong, seed = coverage.mistaken(right, rng), trainer.seed + 100 + index
         told, otherwise = tried(right, greedy, seed)
         mistaken = tried(wrong, greedy, seed)[0] if np.ptp(coverage.points) else told
-        rounds.append((told, mistaken, tried(right, chance, seed + MOST_ROUNDS)[0]))
+        rounds.append((told, mistaken, tried(right, chance, seed + most_rounds)[0]))
         errors.append(np.linalg.norm(wrong - right, axis=1))
         steps += sum(each.lengths.sum() for each in rounds[-1])
-        if steps > TRIAL_SHARE * trainer.total_steps:
+        if steps > trainer.trial_share * trainer.total_steps:
             break
     told, mistaken, random = (
         Episodes(*map(np.concatenate, zip(*kind, strict=True)))

@@ -34,20 +34,6 @@ _FEWEST_STEPS, _MOST_STEPS = 200, 2000
 _BLUR = 0.05
 """Of the frame's longer side. A short log visits few of the places that it could."""
 
-_OBLIQUE_EVIDENCE = 0.02
-"""The share of the background that a turn must explain beyond what any quarter turn does."""
-
-_CHANCE_AGREEMENT = 2.0
-"""In standard errors."""
-
-_BACKGROUND_WEIGHT, _OCCUPANCY_WEIGHT, _RESPONSE_WEIGHT, _STRETCH_WEIGHT = 2.0, 3.0, 2.0, 10.0
-
-# These are leads over upright, in those weighted units.
-_PICTURE_NOISE = 0.4
-_ENOUGH, _ENOUGH_FROM_RESPONSES = 1.0, 3.0
-_MOST_FROM_PICTURE = 3.0
-"""So that clear responses can overrule any picture."""
-
 
 class Alignment(NamedTuple):
     """How to bring frames upright. It is `assumed` if they would look alike without the turn."""
@@ -79,11 +65,26 @@ class _Traces(NamedTuple):
 @final
 @stored("registration")
 class Registration(eqx.Module):
-    """The first source's background, and each source's occupancy and response when upright."""
+    """The first source's background, and each source's occupancy and response when upright.
+
+    Attributes:
+        weights: Of the background, the occupancy, the response and any stretch, in a turn's score.
+        chance_agreement: The standard errors by which responses may line up by chance.
+        oblique_evidence: The share of the background that an oblique turn must explain beyond what
+            any quarter turn does. A small mark fits some angle by chance.
+        picture_leads: Over upright, the score that is only noise, and the most that counts. Clear
+            responses can then overrule any picture.
+        needed_leads: The score that suffices with the picture's support, and without it.
+    """
 
     regions: Regions
     occupancy: Float[np.ndarray, "source row column"]
     responses: Float[np.ndarray, "source two_actions 2"]
+    weights: tuple[float, ...] = eqx.field(static=True, default=(2.0, 3.0, 2.0, 10.0))
+    chance_agreement: float = eqx.field(static=True, default=2.0)
+    oblique_evidence: float = eqx.field(static=True, default=0.02)
+    picture_leads: tuple[float, float] = eqx.field(static=True, default=(0.4, 3.0))
+    needed_leads: tuple[float, float] = eqx.field(static=True, default=(1.0, 3.0))
 
     def alignment_of(self, record: Record, actions: Actions) -> Alignment:
         traces = _traces(record, actions)
@@ -92,25 +93,25 @@ class Registration(eqx.Module):
 
     def _placement(self, traces: _Traces) -> tuple[Placement, bool]:
         regions = np.asarray(self.regions)
-        placements = _candidates(regions, traces.background)
+        placements = _candidates(regions, traces.background, self.oblique_evidence)
+        background, occupancy, response, stretch = self.weights
+        (noise, most), (enough, enough_alone) = self.picture_leads, self.needed_leads
         error = background_error(regions, traces.background.image)
         likeness = np.array(
             [
-                _OCCUPANCY_WEIGHT * self._overlap(traces, each)
-                - _BACKGROUND_WEIGHT * error(each)
-                - _STRETCH_WEIGHT * np.ptp(np.log(each.scale))
+                occupancy * self._overlap(traces, each)
+                - background * error(each)
+                - stretch * np.ptp(np.log(each.scale))
                 for each in placements
             ]
         )
-        agreement = _RESPONSE_WEIGHT * np.array(
-            [self._agreement(traces, each) for each in placements]
-        )
+        agreement = response * np.array([self._agreement(traces, each) for each in placements])
         best = int(np.argmax(likeness + agreement))
-        by_picture = min(likeness[best] - likeness[0], _MOST_FROM_PICTURE)
+        by_picture = min(likeness[best] - likeness[0], most)
         evidence = by_picture + agreement[best] - agreement[0]
-        if by_picture > _PICTURE_NOISE and evidence > _ENOUGH:
+        if by_picture > noise and evidence > enough:
             return placements[best], False
-        if by_picture > -_PICTURE_NOISE and evidence > _ENOUGH_FROM_RESPONSES:
+        if by_picture > -noise and evidence > enough_alone:
             return placements[best], True
         return placements[0], False
 
@@ -124,7 +125,7 @@ class Registration(eqx.Module):
         expected = traces.actions @ np.asarray(self.responses)
         products = np.sum(expected * (traces.accelerations @ placement.undo), axis=-1)
         errors = np.max(products.sum(1) / (np.linalg.norm(products, axis=1) + 1e-9))
-        return float(errors - np.clip(errors, -_CHANCE_AGREEMENT, _CHANCE_AGREEMENT))
+        return float(errors - np.clip(errors, -self.chance_agreement, self.chance_agreement))
 
     def _reframe(self, traces: _Traces, placement: Placement) -> Reframe:
         extent = np.rint(traces.occupancy.shape / placement.scale)
@@ -164,10 +165,10 @@ def _quarter_turns(reference: Size, size: Size) -> list[Placement]:
     ]
 
 
-def _candidates(regions: Regions, background: Background) -> list[Placement]:
-    """Upright comes first. A small mark fits some oblique angle by chance, so those need more."""
+def _candidates(regions: Regions, background: Background, evidence: float) -> list[Placement]:
+    """The quarter turns, upright first, and any others with the `evidence`."""
     quarters = _quarter_turns(regions.shape, background.image.shape[:2])
-    allowed = min(repainted(regions, background, each)[1] for each in quarters) - _OBLIQUE_EVIDENCE
+    allowed = min(repainted(regions, background, each)[1] for each in quarters) - evidence
     if allowed <= 0:
         return quarters
     return quarters + [

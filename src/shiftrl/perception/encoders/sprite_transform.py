@@ -6,8 +6,9 @@ to the reference's coordinates, so no frame is ever warped, converted or copied 
 
 import math
 from collections.abc import Sequence
-from typing import final
+from typing import NamedTuple, final
 
+import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 from scipy import ndimage
@@ -21,15 +22,20 @@ from shiftrl.perception.background import Image
 from shiftrl.perception.base import Doubt
 from shiftrl.perception.placement import Placement
 
-_MOST_MISFIT = 0.04
-_MOST_STRAYS = 0.4
-_OFF_LANE_COST = 3.0
-_PARTIAL_COVER_COST = 3.0
-_EXCESS_COVER_COST = 12.0
-_MOST_COVER = 1.5
-"""Over 1, because a palette read from blurred frames is too pale."""
 _PROBE_STRIDE = 97
 _BLOCK = 128
+
+
+class Costs(NamedTuple):
+    """What speaks against giving a pixel to a sprite, in nats.
+
+    `most_cover` is over 1, because a palette read from blurred frames is too pale.
+    """
+
+    off_lane: float = 3.0
+    partial_cover: float = 3.0
+    excess_cover: float = 12.0
+    most_cover: float = 1.5
 
 
 @final
@@ -55,6 +61,10 @@ class ObservationTransform(Sensor):
     """The share of the background that this transform leaves unexplained."""
     strays: Float[np.ndarray, ""]
     """The share of what moved that is no known sprite in its lane."""
+    most_misfit: float = eqx.field(static=True, default=0.04)
+    most_strays: float = eqx.field(static=True, default=0.4)
+    """Both are beyond those of the sources."""
+    costs: tuple[float, ...] = eqx.field(static=True, default=Costs())
 
     @property
     def placement(self) -> Placement:
@@ -72,9 +82,9 @@ class ObservationTransform(Sensor):
     def doubt(self, sources: Sequence["ObservationTransform"]) -> Doubt | None:
         """Why this transform should not be trusted, judged by how well the `sources`' own fit."""
         family = "No turn, scale, colours and noise level make these frames match the sources'"
-        if self.misfit > _MOST_MISFIT + 2 * min(transform.misfit for transform in sources):
+        if self.misfit > self.most_misfit + 2 * min(transform.misfit for transform in sources):
             return Doubt(True, f"{family}: {self.misfit:.0%} of the background is out of place.")
-        if self.strays > _MOST_STRAYS + min(transform.strays for transform in sources):
+        if self.strays > self.most_strays + min(transform.strays for transform in sources):
             return Doubt(True, f"{family}: {self.strays:.0%} of what moves is no known sprite.")
         if not self.found.all():
             missing = " and ".join(f"sprite{index}" for index in np.flatnonzero(~self.found))
@@ -94,7 +104,8 @@ class ObservationTransform(Sensor):
         log_areas = np.log(np.diff(lanes, axis=1)).sum((1, 2))
         rows, palette = background.reshape(shape[0], -1), np.array(self.palette, float)
         known = rows, int(self.threshold), self.placement.undo, palette, lanes, log_areas
-        return lambda frame: _locate(np.ascontiguousarray(frame).reshape(rows.shape), *known)
+        costs = Costs(*self.costs)
+        return lambda frame: _locate(np.ascontiguousarray(frame).reshape(rows.shape), *known, costs)
 
 
 @final
@@ -143,6 +154,7 @@ def _locate(
     palette: np.ndarray,
     lanes: np.ndarray,
     log_areas: np.ndarray,
+    costs: Costs,
 ) -> np.ndarray:
     """Give each foreground pixel to its likeliest sprite, and average each sprite's pixels.
 
@@ -150,7 +162,7 @@ def _locate(
     """
     sprites, channels = palette.shape
     height, width = frame.shape[0], frame.shape[1] // channels
-    totals, costs = np.zeros((sprites, 3)), np.empty(sprites)
+    totals, priors = np.zeros((sprites, 3)), np.empty(sprites)
     for pixel in _foreground(frame.ravel(), background.ravel(), channels, threshold):
         row, column = divmod(pixel, width)
         down, across = row - (height - 1) / 2, column - (width - 1) / 2
@@ -159,8 +171,8 @@ def _locate(
             continue
         for sprite in range(sprites):
             in_lane = _within(lanes, sprite, y, x)
-            costs[sprite] = log_areas[sprite] if in_lane else log_areas[-1] + _OFF_LANE_COST
-        owner, cover = _owner(frame, background, row, column, threshold, palette, costs)
+            priors[sprite] = log_areas[sprite] if in_lane else log_areas[-1] + costs.off_lane
+        owner, cover = _owner(frame, background, row, column, threshold, palette, priors, costs)
         totals[owner, 0] += cover * y
         totals[owner, 1] += cover * x
         totals[owner, 2] += cover
@@ -200,7 +212,8 @@ def _owner(
     column: int,
     threshold: int,
     palette: np.ndarray,
-    costs: np.ndarray,
+    priors: np.ndarray,
+    costs: Costs,
 ) -> tuple[int, float]:
     """The sprite whose colour and lane best explain a pixel, and how much of it that covers."""
     sprites, channels = palette.shape
@@ -228,10 +241,10 @@ def _owner(
                     full + lead**2,
                     overlap + change * lead,
                 )
-            cover = min(max(overlap / full, 0.0), _MOST_COVER)
+            cover = min(max(overlap / full, 0.0), costs.most_cover)
             error = contrast - 2 * cover * overlap + cover**2 * full
-            cost = costs[sprite] + max(
-                _PARTIAL_COVER_COST * (1 - cover), _EXCESS_COVER_COST * (cover - 1)
+            cost = priors[sprite] + max(
+                costs.partial_cover * (1 - cover), costs.excess_cover * (cover - 1)
             )
             cost += error / (threshold**2 / 4 + 0.01 * contrast)
             if cost < least and error < contrast / 4:

@@ -70,7 +70,7 @@ class SpriteEncoder(Encoder):
             return None
         # The measures are affine in the code.
         codes = np.eye(len(self.names) + 1, len(self.names), k=-1, dtype=np.float32)
-        places = np.asarray(jax.vmap(self._decode)(codes))[..., :_SHOWN]
+        places = np.asarray(jax.vmap(self._decode)(jnp.asarray(codes)))[..., :_SHOWN]
         first, second = self.scene.crossing.T
         touching = (self.scene.extents[first] + self.scene.extents[second]).max(1) / 2
         gaps = (places[:, first] - places[:, second]) / touching[:, None]
