@@ -1,5 +1,8 @@
 import gc
 import os
+import re
+from functools import partial
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -29,6 +32,35 @@ def compiled_programs_are_kept():
 
     with cached_on_disk():
         yield
+
+
+@pytest.fixture(scope="session")
+def blocks():
+    """The code blocks of a page of the manual, from a heading on."""
+
+    def find(page, language="python", heading=""):
+        text = (Path(__file__).parents[1] / "docs" / page).read_text("utf-8")
+        return re.findall(rf"```{language}\n(.*?)```", text[text.index(heading) :], re.S)
+
+    return find
+
+
+@pytest.fixture
+def example(monkeypatch):
+    """Runs a block, and gives its names. A `fitted` agent of its family spares it the training."""
+    import gymnasium
+
+    import shiftrl
+    from shiftrl.data.domain import as_sources
+
+    def run(block, fitted=None, **names):
+        if fitted is not None:
+            monkeypatch.setattr(shiftrl.AdaRL, "fit", lambda _, given: as_sources(given) and fitted)
+        names = {"gymnasium": gymnasium, "partial": partial, "shiftrl": shiftrl} | names
+        exec(block, names)
+        return names
+
+    return run
 
 
 def pytest_collection_modifyitems(items):

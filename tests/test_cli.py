@@ -1,10 +1,8 @@
 import csv
 import os
-import re
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,11 +76,9 @@ def test_ctrl_c_ends_a_run_quietly(command, tmp_path, monkeypatch):
     assert command("run", "moving-goal", "--out", tmp_path, "--methods", "pooled") == (130, "")
 
 
-def test_the_manuals_own_method_runs_beside_a_built_in_one(command, tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[1] / "docs" / "experiments.md").read_text(encoding="utf-8")
-    (tmp_path / "nearest.py").write_text(
-        re.search(r"```python\n(import numpy.*?)```", manual, re.DOTALL)[1]
-    )
+def test_the_manuals_own_method_runs_beside_a_built_in_one(command, blocks, tmp_path, monkeypatch):
+    (method,) = (block for block in blocks("experiments.md") if block.startswith("import numpy"))
+    (tmp_path / "nearest.py").write_text(method)
     monkeypatch.setattr(sys, "path", list(sys.path))
     spec, out = tmp_path / "short.toml", tmp_path / "out"
     spec.write_text("steps = 300_000\n" + command("presets", "moving-goal")[1])

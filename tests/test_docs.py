@@ -1,6 +1,5 @@
 """The manual's quick examples. Those that train are run beside the tests that share their fits."""
 
-import re
 import sys
 import tomllib
 from pathlib import Path
@@ -13,18 +12,13 @@ from shiftrl.experiments.runner import cells_of
 ROOT = Path(__file__).parents[1]
 
 
-def blocks(page, language, heading=""):
-    text = (ROOT / "docs" / page).read_text("utf-8")
-    return re.findall(rf"```{language}\n(.*?)```", text[text.index(heading) :], re.S)
-
-
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
-def test_the_tabular_examples_run():
+def test_the_tabular_examples_run(blocks):
     names = {}
     for block in blocks("lifelong.md", "python", "## Tables"):
         exec(block, names)
@@ -32,7 +26,7 @@ def test_the_tabular_examples_run():
     assert names["agent"].tasks_seen == 1
 
 
-def test_every_spec_in_the_manual_and_the_examples_passes_its_checks():
+def test_every_spec_in_the_manual_and_the_examples_passes_its_checks(blocks):
     Path("carts.py").write_text(blocks("reference/specs.md", "python")[0])
     transfer, settings, tabular = map(tomllib.loads, blocks("reference/specs.md", "toml"))
     sources = [transfer, transfer | settings, tabular, *ROOT.glob("examples/*.toml")]

@@ -59,6 +59,12 @@ def test_an_adapted_policy_plays_a_turned_game_as_it_plays_the_upright_one(agent
         policy.predict(usual.observations[0])
 
 
+def test_the_manuals_example_runs(agent, blocks, example):
+    with closing(pong(orientation=90, colour="yellow")) as env:
+        names = example(blocks("pixels.md")[0], agent, frame=env.reset(seed=0)[0], state=None)
+        assert names["action"] in env.action_space
+
+
 def test_a_turned_game_differs_only_in_how_it_looks(agent):
     assert agent.explanation.changed == set()
     assert "differ at most in how they look" in str(agent.explanation)

@@ -63,6 +63,15 @@ def test_the_size_of_a_change_is_in_the_units_of_the_log(names):
     assert widest["shift"] == pytest.approx(-0.14 * levels.mean(), rel=0.35)
 
 
+def test_the_example_of_explain_runs(names, blocks, example, capsys):
+    old, new = names["logs"]["north"], names["logs"]["south"]
+    joined = shiftrl.Trajectories.concatenate([old, new])
+    found = example(blocks("explain.md")[0], old_log=old, new_log=new, one_log=joined)["found"]
+    assert found.changed == {"level"}
+    (point,) = re.findall(r"\d+", capsys.readouterr().out.splitlines()[-1])
+    assert int(point) == pytest.approx(len(old), abs=30)
+
+
 def test_json_stands_alone_and_names_stay_text(names):
     table = pd.read_csv("tanks.csv").rename(columns={"action": "pump"})
     table["domain"] = table.domain.replace({"north": "<script>", "east": "=1+1", "south": "NA"})

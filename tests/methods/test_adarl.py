@@ -1,5 +1,6 @@
 import copy
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
@@ -140,14 +141,17 @@ def test_an_overflowed_cell_hides_no_change_and_makes_none(agent, log, column):
         )
 
 
-def test_far_too_few_steps_are_unlearned():
-    sources = {f"goal {goal}": goal_at(goal) for goal in (-2, -1, 0, 1, 2)}
-    learner = shiftrl.PQN(steps=2000)
-    policy = (
-        shiftrl.AdaRL(learner=learner, imagination=0.0, members=1).fit(sources).adapt(goal_at(0.5))
-    )
-    assert policy.verdict == "unlearned"
-    assert "more `steps`" in policy.reason
+def test_the_readmes_kilns_are_explained_and_far_too_few_steps_are_unlearned(
+    blocks, example, monkeypatch
+):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    brief = {"learner": shiftrl.PQN(steps=2000), "imagination": 0.0, "members": 1}
+    monkeypatch.setattr(shiftrl, "AdaRL", partial(shiftrl.AdaRL, **brief))
+    names = example(blocks("../README.md")[1])
+    assert names["agent"].explanation.changed == {"element", "reward"}
+    assert "humidity" not in names["agent"].explanation.minimal_states
+    assert names["policy"].verdict == "unlearned"
+    assert "more `steps`" in names["policy"].reason
 
 
 def test_an_environment_may_be_lent_and_is_not_closed(agent):

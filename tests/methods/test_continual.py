@@ -94,6 +94,16 @@ def test_a_loaded_agent_goes_on(agent):
     assert np.array_equal(policy.predict(seen)[0], agent.policy("reversed").predict(seen)[0])
 
 
+def test_the_manuals_examples_run(agent, blocks, example, tmp_path, monkeypatch):
+    names = example(blocks("fit.md")[0], agent.agent)
+    assert names["action"] in names["env"].action_space
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(shiftrl, "LifelongAdaRL", lambda seed: agent)
+    example(blocks("lifelong.md")[0].replace("learn(name,", "learn(name.upper(),"))
+    assert shiftrl.load("agent").tasks[-1].outcome == "recognised"
+
+
 @pytest.mark.parametrize(
     ("name", "task", "message"),
     [

@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
@@ -162,14 +161,28 @@ def test_bad_readings_do_no_harm_and_onnx_agrees(agent, policy, session):
     assert [each.name for each in session.get_outputs()] == ["action", "next_state"]
 
 
-def test_the_manuals_page_on_running_a_policy_runs(fitted, agent, session, monkeypatch, capsys):
+def test_the_manuals_page_on_running_a_policy_runs(
+    fitted, agent, session, blocks, example, monkeypatch, capsys
+):
     monkeypatch.chdir(fitted[0].parent)
     names = {"agent": agent, "env": oven(90), "np": np, "onnxruntime": onnxruntime}
-    page = (Path(__file__).parents[2] / "docs" / "running.md").read_text("utf-8")
-    for block in re.findall(r"```python\n(.*?)```", page, re.S):
-        exec(block, names)
+    names = example("".join(blocks("running.md")), **names)
     assert capsys.readouterr().out.startswith("interpolating\npower is about")
     assert 0 <= names["action"].item() <= 1
+
+    example(blocks("../README.md")[0], observation=oven(90).reset(seed=0)[0], state=None)
+    assert capsys.readouterr().out == "uncertain\n"
+
+
+def test_the_manuals_logs_are_read_for_a_fit(agent, blocks, example, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("logs").mkdir()
+    for name, power in POWERS.items():
+        path = write(logged(power, 100), Path("logs", f"{name}.csv"))
+        pd.read_csv(path).eval("reward = -abs(temperature - setpoint)").to_csv(path, index=False)
+    names = example(blocks("fit.md", heading="## From logs alone")[0], agent)
+    assert names["logs"]["north"].input_names == ("setpoint",)
+    assert names["policy"].verdict == "uncertain"
 
 
 def test_a_batch_has_a_belief_for_each_machine(policy):
