@@ -50,11 +50,13 @@ class DQN(QLearner):
         """The settings for sparse rewards in episodes of many thousand steps, as on Atari.
 
         The few steps that pay are replayed often, and episodes are cut so that tests stay cheap.
+        The replay is long, or a policy forgets the situations that it has learned to avoid.
         """
         return cls(
             steps=600_000,
             envs=16,
             hidden=(128, 128),
+            capacity=600_000,
             weight_decay=0.05,
             lookahead=2,
             updates=48,
@@ -65,7 +67,7 @@ class DQN(QLearner):
             final_epsilon=0.01,
             persistence=0.0,
             episode_steps=1000,
-            test_episodes=8,
+            test_episodes=16,
             keep_replay=True,
             resumable=True,
         )
