@@ -8,6 +8,7 @@ from shiftrl.lifelong import MDP, optimal_return, solve
 
 STAY_OR_SWAP = np.array([[[1.0, 0], [0, 1]], [[0, 1], [1, 0]]])
 NOTHING = np.zeros((2, 2))
+TAXI = "Taxi-v4" if "Taxi-v4" in gymnasium.registry else "Taxi-v3"  # Gymnasium 1.3 renamed it.
 
 
 @pytest.mark.parametrize(
@@ -15,7 +16,7 @@ NOTHING = np.zeros((2, 2))
     [
         ("FrozenLake-v1", {}),
         ("FrozenLake8x8-v1", {}),
-        ("Taxi-v4", {}),
+        (TAXI, {}),
         ("CliffWalking-v1", {"is_slippery": True}),
     ],
 )
@@ -131,7 +132,7 @@ def test_tables_that_would_mislead_are_refused():
     for env, message in [
         (doubled, "TransformReward"),
         (broken, r"P\[0\]\[0\]"),
-        (gymnasium.make("Taxi-v4", fickle_passenger=True), "fickle"),
+        (gymnasium.make(TAXI, fickle_passenger=True), "fickle"),
         (gymnasium.make("CartPole-v1"), "Discrete observation"),
     ]:
         with pytest.raises(InputError, match=message):
