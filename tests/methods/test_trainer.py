@@ -5,6 +5,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import gymnasium
+import jax
 import numpy as np
 import pytest
 
@@ -13,6 +14,7 @@ from shiftrl.control.episodes import Episodes
 from shiftrl.control.pqn import PQN
 from shiftrl.control.training import LearningCurve, Trained
 from shiftrl.data.domain import SimulatedDomain
+from shiftrl.data.spaces import DiscreteActions
 from shiftrl.data.trajectories import Trajectories
 from shiftrl.methods import trainer
 from shiftrl.methods.dataset import Dataset
@@ -63,6 +65,19 @@ def test_training_goes_back_to_the_best_policy_after_a_relapse(monkeypatch, cycl
     first = Stage(PQN(), plain, candidate, warm.trained, warm.trained.curve, Scored(0).episodes)
     assert Trainer({}, PQN(), None, None, 0).finish(first, None, plain).best.network.score == best
     assert starts == restarts
+
+
+def test_the_warm_ups_replay_outlasts_a_training_that_started_from_it(monkeypatch):
+    learner, actions = DQN(capacity=8, priority=0.6, keep_replay=True), DiscreteActions((2,))
+    state = learner.start(learner.new_network(3, actions, np.random.default_rng(0)), 3, actions)
+    first = SimpleNamespace(
+        learner=learner, conditioning=None, trained=SimpleNamespace(state=state)
+    )
+    monkeypatch.setattr(trainer, "_line", lambda *_: (np.eye(3), np.ones(3)))
+    use_up = jax.jit(partial(jax.tree.map, lambda leaf: leaf + 1), donate_argnums=0)
+    for _ in range(2):
+        used = use_up(trainer._carried_replay(first, None, None))
+        assert (used.added, used.rows.features.min(), used.errors.max()) == (1, 2, 1)
 
 
 @pytest.mark.parametrize(("logged", "longest"), [([5, 9], 200), ([45, 45], 45)])

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, final
 
+import jax
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -404,7 +405,9 @@ def _carried_replay(first: Stage, conditioning: Conditioning, dataset: Dataset) 
         (np.asarray(seen) @ matrix + offset).astype(np.float32)
         for seen in (rows.features, rows.next_features)
     )
-    return replace(replay, rows=rows._replace(features=before, next_features=after))
+    carried = replace(replay, rows=rows._replace(features=before, next_features=after))
+    # Training uses up the device's arrays, and a second attempt needs the warm-up's again.
+    return jax.tree.map(np.array, carried)
 
 
 def _line(given: Conditioning, wanted: Conditioning, dataset: Dataset) -> tuple[Array, Array]:
